@@ -1,0 +1,46 @@
+"""What the array API lacks, and what one library does far faster.
+
+A `Backend` is an array namespace with a few more functions. `generic` defines each of them on the
+standard alone; the other modules replace some with tuned forms that give the same answers.
+"""
+
+import functools
+from typing import Any
+
+import array_api_compat
+
+from .generic import Backend, Pick, all_fits
+from .numpy import NUMPY
+from .records import Array, DType, Shape, T, record, register_records, static, tree_map
+
+__all__ = [
+    "NUMPY",
+    "Array",
+    "Backend",
+    "DType",
+    "Pick",
+    "Shape",
+    "T",
+    "all_fits",
+    "backend_of",
+    "record",
+    "register_records",
+    "static",
+    "tree_map",
+]
+
+
+def backend_of(array: Array) -> Backend:
+    """The back end of the library that the array belongs to."""
+    if array_api_compat.is_numpy_array(array):
+        return NUMPY
+    if array_api_compat.is_jax_array(array):
+        from .jax import JAX
+
+        return JAX
+    return _generic(array_api_compat.array_namespace(array))
+
+
+@functools.cache
+def _generic(namespace: Any) -> Backend:
+    return Backend(namespace)

@@ -1,0 +1,112 @@
+"""NumPy: blocks that fit in cache, on threads, with the batch as the vector axis."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .generic import Backend, Tiling, block_rows
+from .records import Array, DType, Shape, T
+from .threads import thread_map
+
+# Each limit is where two methods cross over in `python -m benchmarks.sweep`.
+_STACKED_COLUMNS = 12  # Up to here, one product of [1, x, y] beats one for each part.
+_SMALL_MATRIX = 32  # Up to here, a loop over columns beats LAPACK, given...
+_MANY_FITS = 64  # ...this many fits.
+_THREADED_BLAS = 64  # From here on, BLAS splits one block's product over threads itself.
+
+
+class NumPy(Backend):
+    batch_elements = 2**21
+
+    def run(self, function: Callable[..., T], *args: Any) -> T:
+        with np.errstate(all="ignore"):  # Bad values are reported through each fit's status.
+            result = function(self, *args)
+        return result[()] if isinstance(result, np.ndarray) else result
+
+    def device(self, array: Array) -> None:
+        return None
+
+    def default_dtype(self, kind: str, like: Array) -> DType:
+        return np.dtype(int if kind == "integral" else float)
+
+    def power_of_two(self, x: Array) -> Array:
+        return np.ldexp(x.dtype.type(0.5), np.frexp(x)[1])
+
+    def each(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+        return thread_map(function, items)
+
+    def allocate(self, shape: Shape, like: Array) -> Array:
+        # Ufuncs and einsum keep their operands' order, so all later loops run along the fits.
+        small = max(shape[-2:]) <= _SMALL_MATRIX or math.prod(shape[-2:]) > _SMALL_MATRIX**2
+        return np.empty(shape, like.dtype, order="F" if small else "C")
+
+    def tiling(self, columns: int, dtype: DType) -> Tiling:
+        return Tiling(block_rows(columns, np.finfo(dtype).bits), 2**17)
+
+    def matvec(self, matrix: Array, vector: Array) -> Array:
+        if _along_fits(matrix):
+            return np.einsum("...ij,...j->...i", matrix, vector)
+        return super().matvec(matrix, vector)
+
+    def inner(self, a: Array, b: Array) -> Array:
+        return np.einsum("...i,...i->...", a, b)
+
+    def gram(self, z: Array) -> Array:
+        if _along_fits(z):
+            return np.einsum("...ni,...nj->...ij", z, z)
+        k = z.shape[-1]
+        if not 1 < k < _THREADED_BLAS or z.size == z.shape[-2] * k:
+            return z.mT @ z
+        # NumPy hands `z.mT @ z` to syrk, which has no kernel for small matrices as gemm has.
+        gram = np.empty((*z.shape[:-2], k, k), z.dtype)
+        np.matmul(z[..., 1:].mT, z, out=gram[..., 1:, :])
+        gram[..., 0, 1:] = gram[..., 1:, 0]
+        gram[..., 0, 0] = self.inner(z[..., 0], z[..., 0])
+        return gram
+
+    def deviations(self, x: Array, shift: Array) -> Array:
+        if shift.shape[:-1] != x.shape[-shift.ndim - 1 : -2] or x.strides[-1] > x.strides[-2]:
+            return super().deviations(x, shift)
+        # Broadcasting would run one short loop for each row.
+        rows = np.repeat(shift[..., None, :], x.shape[-2], axis=-2)
+        return x - rows
+
+    def cross_products(
+        self, x: Array, y: Array, w: Array | None, x_shift: Array, y_shift: Array
+    ) -> tuple[Array, ...]:
+        *fits, n, k = x.shape
+        if k > _STACKED_COLUMNS or y.shape[:-1] != x.shape[:-2]:
+            return super().cross_products(x, y, w, x_shift, y_shift)
+        columns = np.empty((*fits, k + 2, n), x.dtype)
+        columns[..., 0, :] = 1
+        np.subtract(x.mT, x_shift[..., None], out=columns[..., 1:-1, :])
+        np.subtract(y, y_shift[..., None], out=columns[..., -1, :])
+        weighted = columns[..., 1:, :] if w is None else columns[..., 1:, :] * w[..., None, :]
+        sums = weighted @ columns.mT
+        weight = np.full(fits, n, x.dtype) if w is None else w.sum(axis=-1)
+        of_x, of_y = sums[..., :k, :], sums[..., k, :]
+        return weight, of_x[..., 0], of_x[..., 1:-1], of_y[..., 0], of_y[..., 1:-1], of_y[..., -1]
+
+    def inverse_cholesky(self, gram: Array) -> Array:
+        fits = gram.shape[:-2]
+        if gram.shape[-1] <= _SMALL_MATRIX and math.prod(fits) >= _MANY_FITS:
+            return super().inverse_cholesky(np.asfortranarray(gram))
+        try:
+            return np.linalg.inv(np.linalg.cholesky(gram).mT)
+        except np.linalg.LinAlgError:  # One member's failure is raised for all.
+            if math.prod(fits) == 1:
+                return np.full_like(gram, np.nan)
+            members = [self.inverse_cholesky(gram[i]) for i in np.ndindex(fits)]
+            return np.reshape(members, gram.shape)
+
+
+def _along_fits(matrices: Array) -> bool:
+    """Whether the fits of a stack of small matrices lie next to each other in memory."""
+    *fits, rows, columns = matrices.shape
+    many = max(rows, columns) <= _SMALL_MATRIX and math.prod(fits) >= _MANY_FITS
+    return many and min(matrices.strides[-2:]) >= _MANY_FITS * matrices.itemsize
+
+
+NUMPY = NumPy(np)

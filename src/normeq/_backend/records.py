@@ -1,0 +1,53 @@
+"""Frozen records of arrays, which can be mapped over and which JAX takes as pytrees."""
+
+import dataclasses
+import sys
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, dataclass_transform
+
+Array: TypeAlias = Any
+DType: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+T = TypeVar("T")
+
+_array_fields: dict[type, tuple[str, ...]] = {}
+_unknown_to_jax: list[type] = []
+
+
+def static(**kwargs: Any) -> Any:
+    """Mark a field of a record as a plain, hashable value."""
+    return dataclasses.field(metadata={"static": True}, **kwargs)
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+def record(cls: type[T]) -> type[T]:
+    """Make a frozen dataclass. Fields hold arrays, records, tuples or None, unless `static`."""
+    cls = dataclasses.dataclass(frozen=True, eq=False)(cls)
+    fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+    _array_fields[cls] = tuple(field.name for field in fields if not field.metadata)
+    _unknown_to_jax.append(cls)
+    register_records()
+    return cls
+
+
+def register_records() -> None:
+    """Tell JAX about the records, if the program has imported it."""
+    while _unknown_to_jax and "jax" in sys.modules:
+        sys.modules["jax"].tree_util.register_dataclass(_unknown_to_jax.pop())
+
+
+def tree_map(function: Callable[..., Any], tree: T, *others: Any) -> T:
+    """Apply a function to the corresponding arrays of records or tuples of one structure."""
+    node: Any = tree
+    if node is None:
+        return tree
+    if type(node) is tuple:
+        node = tuple(tree_map(function, *parts) for parts in zip(node, *others, strict=True))
+    elif (names := _array_fields.get(type(node))) is not None:
+        fields = vars(node).copy()
+        for name in names:
+            fields[name] = tree_map(function, fields[name], *(vars(o)[name] for o in others))
+        node = type(node)(**fields)
+    else:
+        node = function(node, *others)
+    return node

@@ -1,0 +1,71 @@
+"""A first look at each fit's rows: which count, and one to measure the others from."""
+
+import functools
+
+from .._backend import Array, Backend, record
+from .rows import Block, Fold, Rows
+from .status import Status, flag
+
+
+@record
+class Anchor:
+    """A point among the rows that count. Sums about it do not cancel, whatever the offset."""
+
+    x: Array  # (..., k)
+    y: Array
+    root_unit: Array  # A power of two near the root of the largest weight.
+    count: Array
+    status: Array  # What the weights alone say.
+
+
+def find_anchor(xp: Backend, rows: Rows) -> Anchor:
+    """Without weights, the median of three rows; with them, the heaviest row."""
+    if not rows.is_weighted:
+        three = (0, rows.n // 2, rows.n - 1)
+        x, y = (
+            _median(xp, *(xp.astype(a[..., i, :], rows.dtype, copy=False) for i in three))
+            for a in (rows.x, rows.y)
+        )
+        status = xp.zeros((1,) * y.ndim, dtype=xp.default_dtype("integral", y), device=xp.device(y))
+        return Anchor(
+            x[..., None, :], y, xp.ones_like(status, dtype=y.dtype), status + rows.n, status
+        )
+
+    def heaviest(block: Block) -> tuple[Array, ...]:
+        w = block.w
+        counts = (xp.count_nonzero(kind, axis=-1) for kind in (w != 0, w < 0, ~xp.isfinite(w)))
+        row = xp.argmax(w, axis=-1, keepdims=True)
+        x = xp.take_along_axis(block.x, row[..., None], axis=-2)[..., 0, :]
+        w, y = (xp.take_along_axis(a, row, axis=-1)[..., 0] for a in (w, block.y))
+        return w, x, y, *counts
+
+    tiling = (2**14, xp.tiling(rows.k, rows.dtype).elements)
+    w, x, y, count, negative, nonfinite = rows.fold(xp, tiling, heaviest, how=_HEAVIEST)
+    status = functools.reduce(
+        xp.maximum,
+        (
+            flag(xp, nonfinite > 0, Status.NONFINITE),
+            flag(xp, negative > 0, Status.BAD_WEIGHTS),
+            flag(xp, count == 0, Status.TOO_FEW_ROWS),
+        ),
+    )
+    return Anchor(x, y, xp.power_of_two(xp.sqrt(xp.where(status == 0, w, 1.0))), count, status)
+
+
+def _median(xp: Backend, a: Array, b: Array, c: Array) -> Array:
+    return xp.maximum(xp.minimum(a, b), xp.minimum(xp.maximum(a, b), c))
+
+
+def _heaviest_along(xp: Backend, candidates: tuple[Array, ...]) -> tuple[Array, ...]:
+    w, x, y, *counts = candidates
+    best = xp.argmax(w, axis=0, keepdims=True)
+    w, y = (xp.take_along_axis(a, best, axis=0)[0, ...] for a in (w, y))
+    x = xp.take_along_axis(x, best[..., None], axis=0)[0, ...]
+    return w, x, y, *(xp.sum(count, axis=0) for count in counts)
+
+
+def _heavier(xp: Backend, a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
+    return _heaviest_along(xp, tuple(xp.stack(pair) for pair in zip(a, b, strict=True)))
+
+
+_HEAVIEST = Fold(_heaviest_along, _heavier)

@@ -1,0 +1,99 @@
+"""The normal equations of a model, and two ways to solve them."""
+
+from typing import Any
+
+from .._backend import Array, Backend, record, tree_map
+from .moments import Moments, Noise
+from .wide import Real, Wide, choose, rounded
+
+# A column is aliased if what earlier columns leave of it is within this many eps of the norms
+# that went into the comparison. Storing a value costs 1/2, and computing it a few times that.
+ROUNDING = 8.0
+
+
+@record
+class Equations:
+    """`xx @ coef = xy`, about the means with an intercept and about zero without."""
+
+    xx: Real  # (..., k, k)
+    xy: Real  # (..., k)
+    yy: Real
+    x_mean: Real  # (..., k)
+    y_mean: Real
+    x_norm: Array  # (..., k): the norm of each column as it was stored, offset included
+    noise: Noise
+
+
+@record
+class Elimination:
+    """The solution of the normal equations."""
+
+    factor: Array  # (..., k, k): see `Design.factor`
+    aliased: Array  # (..., k)
+    coef: Real  # (..., k)
+    explained: Array
+    rss: Array
+
+
+def normal_equations(xp: Backend, m: Moments, *, has_intercept: bool) -> Equations:
+    """The equations that the moments pose."""
+    x_mean, y_mean = m.x_offset + m.x_shift, m.y_offset + m.y_shift
+    xx, xy, yy, noise = m.xx, m.xy, m.yy, m.noise
+    weight = rounded(m.weight)
+    x_squares = xp.linalg.diagonal(rounded(xx)) + weight[..., None] * rounded(x_mean) ** 2
+    if not has_intercept:
+        x_sum = x_mean * m.weight[..., None]
+        xx = xx + x_sum[..., None] * x_mean[..., None, :]
+        xy = xy + x_sum * y_mean[..., None]
+        yy = yy + y_mean * y_mean * m.weight
+        eps = float(xp.finfo(weight.dtype).eps)
+        level = 4 * (eps**2 if isinstance(yy, Wide) else eps)
+        noise = Noise(noise.x + level * x_squares, noise.y + level * rounded(yy), noise.level)
+    return Equations(xx, xy, yy, x_mean, y_mean, xp.sqrt(xp.abs(x_squares)), noise)
+
+
+def by_cholesky(xp: Backend, equations: Equations) -> Elimination:
+    """Solve in working precision, supposing that no column is aliased."""
+    factor = xp.inverse_cholesky(equations.xx)
+    effects = xp.matvec(factor.mT, equations.xy)
+    explained = xp.inner(effects, effects)
+    aliased = xp.zeros(factor.shape[:-1], dtype=xp.bool, device=xp.device(factor))
+    coef = xp.matvec(factor, effects)
+    return Elimination(factor, aliased, coef, explained, equations.yy - explained)
+
+
+def by_elimination(xp: Backend, equations: Equations, rank_tol: float) -> Elimination:
+    """Solve in double words, by Gauss-Jordan elimination that passes over aliased columns.
+
+    When column j's turn comes, the entries above its pivot are its regression on the columns
+    before it, and the pivot is the sum of squares that they leave.
+    """
+    norm = equations.x_norm
+    index = xp.indices(norm.shape[-1], norm)
+    rounding = ROUNDING * float(xp.finfo(norm.dtype).eps)
+
+    def step(j: Any, state: tuple[Real, ...]) -> tuple[Real, ...]:
+        def at_j(a: Real, axis: int = -1) -> Real:
+            return tree_map(lambda part: xp.window(part, axis, j, 1), a)
+
+        xx, xy, rss, aliased = state
+        column = at_j(xx)[..., 0]
+        pivot = at_j(column)
+        earlier = xp.inner(xp.where(index < j, xp.abs(column.hi), 0.0), norm)[..., None]
+        floor = xp.maximum(rounding * (at_j(norm) + earlier), rank_tol * at_j(norm))
+        kept = pivot.hi > floor**2
+        row = choose(xp, kept & (index > j), at_j(xx, -2)[..., 0, :] / pivot, 0.0)[..., None, :]
+        slope = choose(xp, kept, at_j(xy) / pivot, 0.0)
+        return (
+            choose(xp, (index[:, None] == j) & (index > j), row, xx - column[..., None] * row),
+            choose(xp, index == j, slope, xy - column * slope),
+            rss - (at_j(xy) * slope)[..., 0],
+            aliased | ((index == j) & ~kept),
+        )
+
+    start = (equations.xx, equations.xy, equations.yy, xp.zeros_like(norm, dtype=xp.bool))
+    xx, coef, rss, aliased = xp.loop(step, norm.shape[-1], start)
+    identity = xp.astype(index[:, None] == index, norm.dtype)
+    pivots = xp.where(aliased, 1.0, xp.linalg.diagonal(xx.hi))
+    factor = xp.where(index[:, None] < index, -xx.hi, identity) / xp.sqrt(pivots)[..., None, :]
+    return Elimination(factor, aliased, coef, (equations.yy - rss).hi, rss.hi)

@@ -1,0 +1,164 @@
+"""All that a regression needs to know about its rows, in working precision or in double words."""
+
+import functools
+
+from .._backend import Array, Backend, record, tree_map
+from .anchor import Anchor, find_anchor
+from .rows import Block, Rows
+from .status import Status, flag
+from .wide import Real, Wide, rounded, sliced_product, slices, two_sum, widened
+
+# The error of sums and of elimination in double words, in units of eps². Like
+# `Rows.summation_noise`, it is held to account by the property test of the promise.
+WIDE_NOISE = 4.0
+_WIDE_COPIES = 8  # A pass in double words holds this many times more data at once.
+
+
+@record
+class Noise:
+    """The rounding error in moments: that of `xx[i, j]` is within about `sqrt(x[i] * x[j])`."""
+
+    x: Array  # (..., k)
+    y: Array
+    level: Array  # The relative error of the sums that the moments came from.
+
+
+@record
+class Units:
+    """Powers of two that the data was divided by, to keep its squares in range."""
+
+    x: Array  # (..., k)
+    y: Array
+
+
+@record
+class Moments:
+    """Weighted means, and sums of products about them.
+
+    A mean is `shift + offset`. The shift is near the data, so the offset keeps its digits.
+    """
+
+    count: Array
+    status: Array
+    root_unit: Array  # The weights were divided by its square.
+    weight: Real
+    x_shift: Array  # (..., k)
+    y_shift: Array
+    x_offset: Real  # (..., k)
+    y_offset: Real
+    xx: Real  # (..., k, k)
+    xy: Real  # (..., k)
+    yy: Real
+    noise: Noise
+    units: Units | None
+
+
+def fast_moments(xp: Backend, rows: Rows) -> Moments:
+    """Moments from one pass of ordinary products."""
+    anchor = find_anchor(xp, rows)
+
+    def products(block: Block, anchor: Anchor) -> tuple[Array, ...]:
+        w = relative_weights(block, anchor.root_unit)
+        return xp.cross_products(block.x, block.y, w, anchor.x, anchor.y)
+
+    tiling = xp.tiling(rows.k, rows.dtype)
+    level = rows.summation_noise(tiling.block_rows) * float(xp.finfo(rows.dtype).eps)
+    return centred(xp, rows.fold(xp, tiling, products, anchor), anchor, level, None)
+
+
+def extended_moments(xp: Backend, rows: Rows) -> Moments:
+    """Moments in double words, in any units."""
+    info = xp.finfo(rows.dtype)
+    # Longer blocks would leave three slices too few bits to cover the significand.
+    tiling = (2048 if info.bits == 64 else 256, min(xp.tiling(rows.k, rows.dtype).elements, 2**19))
+    anchor, units = _survey(xp, rows, tiling)
+    tiling = (tiling[0], tiling[1] / _WIDE_COPIES)
+    gram, xy, yy = rows.fold(xp, tiling, functools.partial(_wide_products, xp), anchor, units)
+    sums = (gram[..., 0, 0], gram[..., 0, 1:], gram[..., 1:, 1:], xy[..., 0], xy[..., 1:], yy)
+    return centred(xp, sums, anchor, WIDE_NOISE * float(info.eps) ** 2, units)
+
+
+def centred(
+    xp: Backend, sums: tuple[Real, ...], anchor: Anchor, level: float, units: Units | None
+) -> Moments:
+    """Moments from the sums of 1, x, x x', y, x y and y² about the anchor."""
+    weight, x_sum, xx, y_sum, xy, yy = sums
+    x_offset, y_offset = x_sum / weight[..., None], y_sum / weight
+    x_squares, y_squares = xp.linalg.diagonal(rounded(xx)), rounded(yy)
+    # Overflow makes a sum of squares infinite, never NaN; only bad data does that.
+    nonfinite = xp.isnan(xp.sum(x_squares, axis=-1) + y_squares)
+    return Moments(
+        count=anchor.count,
+        status=xp.maximum(anchor.status, flag(xp, nonfinite, Status.NONFINITE)),
+        root_unit=anchor.root_unit,
+        weight=weight,
+        x_shift=anchor.x,
+        y_shift=anchor.y,
+        x_offset=x_offset,
+        y_offset=y_offset,
+        xx=xx - x_sum[..., None] * x_offset[..., None, :],
+        xy=xy - x_sum * y_offset[..., None],
+        yy=yy - y_sum * y_offset,
+        noise=Noise(level * x_squares, level * y_squares, xp.full_like(anchor.root_unit, level)),
+        units=units,
+    )
+
+
+def relative_weights(block: Block, root_unit: Array) -> Array | None:
+    """The weights over the square of `root_unit`, which itself may be out of range."""
+    return None if block.w is None else block.w / root_unit[..., None] / root_unit[..., None]
+
+
+def _survey(xp: Backend, rows: Rows, tiling: tuple[int, float]) -> tuple[Anchor, Units]:
+    """Units near the spread of each column, and an anchor near its mean, in those units."""
+    anchor = find_anchor(xp, rows)
+    info = xp.finfo(rows.dtype)
+
+    def first_moments(block: Block, anchor: Anchor) -> tuple[Array, ...]:
+        # Halves and shares of 1/n: no finite data overflows.
+        w = relative_weights(block, anchor.root_unit)
+        if w is None:
+            w = xp.ones(block.x.shape[:-1], dtype=rows.dtype, device=xp.device(block.x))
+        share, root_share = w / (4 * rows.n), xp.sqrt(w) / (4 * rows.n)
+        z = xp.deviations(block.x / 2, anchor.x / 2).mT
+        v = block.y / 2 - anchor.y[..., None] / 2
+        means = xp.matvec(z, share), xp.inner(v, share)
+        spreads = xp.matvec(xp.abs(z), root_share), xp.inner(xp.abs(v), root_share)
+        return xp.sum(share, axis=-1), *means, *spreads
+
+    share, x_mean, y_mean, x_spread, y_spread = rows.fold(xp, tiling, first_moments, anchor)
+
+    def rescaled(point: Array, half_offset: Array, spread: Array) -> tuple[Array, Array]:
+        # A spread below the rounding of the values is no use as a unit: they would overflow.
+        least = xp.abs(point) * float(info.eps) + float(info.smallest_normal)
+        unit = xp.power_of_two(xp.maximum(spread, least))
+        unit = xp.where(xp.isfinite(spread), unit, 1.0)
+        return point / unit + 2 * (half_offset / unit), unit
+
+    x, x_unit = rescaled(anchor.x, x_mean / share[..., None], x_spread)
+    y, y_unit = rescaled(anchor.y, y_mean / share, y_spread)
+    return Anchor(x, y, anchor.root_unit, anchor.count, anchor.status), Units(x_unit, y_unit)
+
+
+def _wide_products(xp: Backend, block: Block, anchor: Anchor, units: Units) -> tuple[Wide, ...]:
+    """With z = [1, x], the weighted sums of z z', z y and y² about the anchor."""
+    x = two_sum(block.x.mT / units.x[..., None], -anchor.x[..., None])  # (..., k, n)
+    ones = xp.ones((*x.hi.shape[:-2], 1, x.hi.shape[-1]), dtype=x.hi.dtype, device=xp.device(x.hi))
+    z = tree_map(lambda a, b: xp.concat([a, b], axis=-2), widened(xp, ones), x)
+    v = two_sum(block.y / units.y[..., None], -anchor.y[..., None])
+    if block.w is None:
+        z = wz = slices(xp, z, -1)
+        v = wv = slices(xp, v, -1)
+    else:
+        # Both sides get a power of two near the root of the weight, so that a huge value in a
+        # light row cannot push the heavy rows out of the slices.
+        root = xp.power_of_two(xp.sqrt(xp.where(block.w > 0, block.w, 1.0)))
+        rest = block.w / root / root
+        root = xp.where(block.w > 0, root / anchor.root_unit[..., None], 0.0)
+        z, v = z.scaled(root[..., None, :]), v.scaled(root)
+        z, wz, v, wv = (slices(xp, a, -1) for a in (z, z * rest[..., None, :], v, v * rest))
+    return (
+        sliced_product(lambda a, b: a @ b.mT, wz, z),
+        sliced_product(xp.matvec, wz, v),
+        sliced_product(xp.inner, wv, v),
+    )

@@ -1,0 +1,171 @@
+"""Shapes and options, checked once."""
+
+import math
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._arrays import Operand, exact_below, float_type, operands
+from ._backend import Array, Backend, Shape, tree_map
+from ._core.casting import Cast
+from ._core.rows import Rows
+from ._core.solve import Model
+
+MAX_COLUMNS = 10_000  # The Gram matrix alone is 800 MB here.
+
+
+class Data(NamedTuple):
+    """The arguments of a fit, as the core takes them."""
+
+    xp: Backend
+    rows: Rows
+    targets: Shape
+    cast: Cast | None
+
+
+class Fitted(NamedTuple):
+    """What new data has to match."""
+
+    like: Array
+    batch: Shape
+    k: int
+    targets: Shape
+
+
+def read_data(X: Any, y: Any, weights: Any, missing: str, fitted: Fitted | None = None) -> Data:
+    """Check X, y and the weights against each other, and give them the axes of `Rows`."""
+    drop = choice("missing", missing, "propagate", "drop") == "drop"
+    like = () if fitted is None else (fitted.like,)
+    xp, given = operands(*like, X=X, y=y, **({} if weights is None else {"weights": weights}))
+    seen = {name: tuple(operand.values.shape) for name, operand in given.items()}
+    x_shape = _design_shape(seen["X"]) if fitted is None else _new_shape(seen["X"], fitted)
+    y_shape, targets = _target_shape(seen, x_shape, fitted)
+    x, y = _reshaped(xp, given["X"], x_shape), _reshaped(xp, given["y"], y_shape)
+    w = Operand(None, None)
+    if weights is not None:
+        w = _reshaped(xp, given["weights"], _weight_shape(seen, x_shape, y_shape, targets))
+
+    dtype = float_type(xp, x.values, y.values, *like)
+    limits = [exact_below(xp, operand, dtype) for operand in (x, y)]
+    # Gaps in y give each target its own design. That is dear, so look before paying for it.
+    drop_y = drop and (y_shape[-1] == 1 or xp.may_be_any(xp.isnan(y.values)))
+    rows = Rows(x.values, y.values, _masked_weights(xp, x, y, w), dtype, drop, drop_y)
+    return Data(xp, rows, targets, Cast(*limits) if min(limits) < math.inf else None)
+
+
+def read_new_rows(X: Any, fitted: Fitted) -> tuple[Backend, Array]:
+    """X as `(*batch, q, k)`, with NaN where it is masked."""
+    xp, given = operands(fitted.like, X=X)
+    x, mask, _ = _reshaped(xp, given["X"], _new_shape(tuple(given["X"].values.shape), fitted))
+    return xp, x if mask is None else xp.where(mask, math.nan, xp.astype(x, float_type(xp, x)))
+
+
+def read_model(fit_intercept: Any, singular: Any, rank_tol: Any) -> Model:
+    """Check the options that say what to fit."""
+    if not isinstance(fit_intercept, bool | np.bool):
+        raise TypeError(f"fit_intercept must be True or False, not {fit_intercept!r}.")
+    choice("singular", singular, "drop")
+    if rank_tol is not None:
+        if isinstance(rank_tol, bool) or not isinstance(rank_tol, numbers.Real):
+            raise TypeError(f"rank_tol must be a plain number or None, not {rank_tol!r}.")
+        if not 0 <= float(rank_tol) < 1:
+            raise ValueError(
+                f"rank_tol is a share of a column's norm, from 0 up to 1, not {rank_tol}."
+            )
+    return Model(bool(fit_intercept), float(rank_tol or 0))
+
+
+def choice(name: str, value: Any, *allowed: str) -> str:
+    """The value, if it is one of those allowed."""
+    if not isinstance(value, str) or value not in allowed:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
+    return value
+
+
+def broadcasts(a: Shape, b: Shape) -> bool:
+    """Whether two shapes have one length, and differ only where one of them is 1."""
+    return len(a) == len(b) and all(m == n or 1 in (m, n) for m, n in zip(a, b, strict=True))
+
+
+def _design_shape(shape: Shape) -> Shape:
+    """`(*batch, n, k)`."""
+    if not shape:
+        raise ValueError("X is a single number; it needs an axis of rows.")
+    if len(shape) > 1 and shape[-1] > MAX_COLUMNS:
+        raise ValueError(
+            f"X has shape {shape}: {shape[-1]:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "If those are its rows, pass X.T."
+        )
+    return shape if len(shape) > 1 else (*shape, 1)
+
+
+def _new_shape(shape: Shape, fitted: Fitted) -> Shape:
+    """`(*batch, q, k)`. One fit also takes a batch of rows."""
+    batch, k = fitted.batch, fitted.k
+    full = (*shape, 1) if len(shape) == 1 and k == 1 else shape
+    full = (1,) * len(batch) + full if len(full) == 2 else full
+    if len(full) < 2 or full[-1] != k or (batch and not broadcasts(full[:-2], batch)):
+        batched = f" or ({', '.join(map(str, batch))}, rows, {k})" if batch else ""
+        advice = " For one row, pass X[None]." if shape == (k,) else ""
+        raise ValueError(f"X has shape {shape}, but this fit needs (rows, {k}){batched}.{advice}")
+    return full
+
+
+def _target_shape(seen: dict[str, Shape], x: Shape, fitted: Fitted | None) -> tuple[Shape, Shape]:
+    """`(*batch, n, targets)`, and the axes that the targets came in."""
+    y = seen["y"]
+    full = (1,) * (len(x) - 2) + y if len(y) == 1 else y
+    rows, targets = full[: len(x) - 1], full[len(x) - 1 :]
+    matches = rows[-1:] == x[-2:-1] and broadcasts(rows, x[:-1])
+    if fitted is not None:
+        in_batch = not fitted.batch or broadcasts(rows[:-1], fitted.batch)
+        if not (matches and in_batch and targets == fitted.targets):
+            needed = (*(fitted.batch or x[:-2]), x[-2], *fitted.targets)
+            raise ValueError(
+                f"y has shape {y}, but for X of shape {seen['X']} this fit needs {needed}."
+            )
+    if not matches:
+        raise ValueError(f"X has shape {seen['X']} and y has shape {y}. {_y_advice(x, y)}")
+    return (*rows, math.prod(targets)), targets
+
+
+def _y_advice(x: Shape, y: Shape) -> str:
+    rule = f"y must have shape {x[:-1]}, and then any axes of targets."
+    if len(x) == 2 and len(y) > 1 and y[-1] == x[0]:
+        return f"{rule} For many targets pass y.T, or X[None] to take them as a batch."
+    if len(x) == 2 and y[:1] == x[1:]:
+        return f"{rule} If the rows of X lie along its last axis, pass X.T."
+    if len(x) > 2 and y[:1] == x[-2:-1]:
+        return f"{rule} To give every design the same targets, pass y[None]."
+    return rule
+
+
+def _weight_shape(seen: dict[str, Shape], x: Shape, y: Shape, targets: Shape) -> Shape:
+    """`(*batch, n, 1 or targets)`."""
+    w, n = seen["weights"], x[-2]
+    full = (1,) * (len(x) - 2) + w if len(w) == 1 else w
+    rows, own = full[: len(x) - 1], full[len(x) - 1 :]
+    matches = rows[-1:] == (n,) and broadcasts(rows, x[:-1]) and broadcasts(rows, y[:-1])
+    if not matches or own not in ((), targets, (1,) * len(targets)):
+        options = " or ".join(map(str, dict.fromkeys([(n,), x[:-1], seen["y"]])))
+        raise ValueError(
+            f"weights has shape {w}, but X has shape {seen['X']} and y has shape {seen['y']}. "
+            f"Give one weight for each row, in shape {options}."
+        )
+    return (*rows, math.prod(own))
+
+
+def _reshaped(xp: Backend, operand: Operand, shape: Shape) -> Operand:
+    if operand.values.shape == shape:
+        return operand
+    return Operand(*tree_map(lambda a: xp.reshape(a, shape), operand[:2]), operand.exact_below)
+
+
+def _masked_weights(xp: Backend, x: Operand, y: Operand, w: Operand) -> Array | None:
+    """The weights, with 0 for each row that has a masked entry."""
+    weights = w.values
+    for mask in (tree_map(lambda m: xp.any(m, axis=-1, keepdims=True), x.mask), y.mask, w.mask):
+        if mask is not None:
+            weights = ~mask if weights is None else xp.where(mask, xp.zeros_like(weights), weights)
+    return weights

@@ -1,0 +1,69 @@
+"""Telling the caller about fits that are not `OK`."""
+
+import warnings
+
+from ._backend import Array, Backend
+from ._core.status import Status
+
+_ADVICE = {
+    Status.RANK_DEFICIENT: "some columns repeat earlier ones and have NaN slopes; see fit.aliased",
+    Status.INACCURATE: (
+        "the accuracy promise cannot be kept; use float64, drop nearly collinear columns, "
+        "and subtract the offset from large integers"
+    ),
+    Status.NONFINITE: 'the data holds NaN or infinity; missing="drop" leaves out rows with NaN',
+    Status.BAD_WEIGHTS: "a weight is negative; use 0 to leave a row out",
+    Status.TOO_FEW_ROWS: "no rows count; check the weights and the missing values",
+}
+_NAMED = 5  # Fits that an error lists.
+
+
+class FitWarning(UserWarning):
+    """Some fits of a call have a status other than `OK`."""
+
+
+class FitError(ValueError):
+    """Raised by `Fit.check` when a fit's status is not `OK`."""
+
+
+def warn_of(xp: Backend, status: Array) -> None:
+    """Give one warning for all the fits that are not `OK`, unless they are being traced."""
+    if not xp.is_traced(status) and xp.any(status):
+        warnings.warn(_report(xp, status), FitWarning, stacklevel=3)
+
+
+def raise_for(xp: Backend, status: Array) -> None:
+    """Raise if any fit is not `OK`."""
+    if xp.is_traced(status):
+        raise TypeError(
+            "check() needs values, and this fit is being traced. "
+            "Return the fit or its status from the transformed function, and check it outside."
+        )
+    if not xp.any(status):
+        return
+    message = _report(xp, status)
+    if status.ndim:
+        where = xp.nonzero(status)
+        first = [
+            tuple(int(axis[i]) for axis in where) for i in range(min(where[0].shape[0], _NAMED))
+        ]
+        named = (f"{list(index)} {Status(int(status[index])).name}" for index in first)
+        message += f" The first: {', '.join(named)}."
+    raise FitError(message)
+
+
+def status_counts(xp: Backend, status: Array) -> dict[Status, int]:
+    """How many fits have each status that occurs."""
+    counts = {kind: int(xp.count_nonzero(status == kind.value)) for kind in Status}
+    return {kind: count for kind, count in counts.items() if count}
+
+
+def _report(xp: Backend, status: Array) -> str:
+    counts = status_counts(xp, status)
+    total = sum(counts.values())
+    counts.pop(Status.OK, None)
+    if total == 1:
+        (kind,) = counts
+        return f"The fit is {kind.name}: {_ADVICE[kind]}."
+    causes = " ".join(f"{count:,} {kind.name}: {_ADVICE[kind]}." for kind, count in counts.items())
+    return f"{sum(counts.values()):,} of {total:,} fits are not OK; see fit.status. {causes}"
