@@ -212,8 +212,7 @@ def _score(xp: Backend, fit: Fit, rows: Rows) -> Score:
 
 def _whole(xp: Backend, fit: Fit, rows: Rows) -> Block:
     """All the rows as one block, with the fit's axes of targets."""
-    block = tree_map(lambda a: a[0, ...], rows.block(xp, 0, 1, rows.n))
-    return with_target_axes(xp, block, rows.x.ndim - 2, fit._targets)
+    return with_target_axes(xp, rows.block(xp, 0, 1, rows.n), rows.x.ndim - 2, fit._targets)
 
 
 def _as_type(xp: Backend, fit: Fit, dtype: DType) -> Solution:

@@ -37,7 +37,7 @@ def select(xp: Backend, tree: T, shape: Shape, target_axes: int, index: Any) -> 
         positions = indexer.broadcast_to(indexer.reshape(indexer.arange(count), own), shape)[parts]
         if indexer is np:  # What was shared stays shared.
             positions = positions[tuple(slice(None if s else 1) for s in positions.strides)]
-        flat = xp.asarray(positions.reshape(-1), device=xp.device(a))
+        flat = xp.asarray(positions.flatten(), device=xp.device(a))
         return xp.reshape(
             xp.take(xp.reshape(a, (count, *rest)), flat, axis=0), positions.shape + rest
         )

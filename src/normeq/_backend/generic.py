@@ -3,10 +3,11 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import array_api_compat
+import numpy as np
 
 from .records import Array, DType, Shape, T, tree_map
 
@@ -26,8 +27,10 @@ class Tiling(NamedTuple):
 class Backend:
     """An array namespace, extended with the primitives."""
 
-    batch_elements: float = 2**24
-    """Data in the fits that are solved together. It bounds the memory for their moments."""
+    solved_elements: float = 2**22
+    """Entries in the moments of the fits that are solved together."""
+    redone_elements: float = 2**20
+    """Data in the fits that `redo` takes at once."""
 
     def __init__(self, namespace: Any) -> None:
         self.namespace = namespace
@@ -41,7 +44,9 @@ class Backend:
 
     def run(self, function: Callable[..., T], *args: Any) -> T:
         """Call `function(self, *args)` in full precision, compiled if the library compiles."""
-        return function(self, *args)
+        # Bad values are reported through each fit's status. Other libraries build on NumPy too.
+        with np.errstate(all="ignore"):
+            return function(self, *args)
 
     def is_traced(self, array: Array) -> bool:
         """Whether the array stands for values that are not known yet."""
@@ -69,6 +74,12 @@ class Backend:
         """`size` entries along an axis. `start` may be the counter of a loop primitive."""
         return array[(slice(None),) * (axis % array.ndim) + (slice(start, start + size), ...)]
 
+    def blocks(self, array: Array, start: Any, count: int, length: int) -> Array:
+        """Consecutive blocks of the rows of `(..., n, k)`, as `(count, ..., length, k)`."""
+        rows = self.window(array, -2, start, count * length)
+        rows = self.reshape(rows, (*rows.shape[:-2], count, length, rows.shape[-1]))
+        return self.moveaxis(rows, -3, 0)
+
     def power_of_two(self, x: Array) -> Array:
         """The largest power of two up to `x`, exactly; `x` is positive and normal."""
         eps = float(self.finfo(x.dtype).eps)
@@ -78,15 +89,23 @@ class Backend:
 
     # Loops
 
-    def each(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
-        """The function of each item, in order."""
-        return map(function, items)
+    def each(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """The function of each item."""
+        return list(map(function, items))
 
     def loop(self, step: Callable[[Any, T], T], count: int, state: T) -> T:
         """Run `state = step(i, state)` for i from 0 to `count - 1`."""
         for i in range(count):
             state = step(i, state)
         return state
+
+    def fits_at_once(self, columns: int, sharing: float) -> float:
+        """How many fits to solve together, if this many share each design."""
+        return self.solved_elements / (columns + 2 + columns**2 / sharing)
+
+    def for_each_fit(self, function: Callable[..., T], shape: Shape, k: int, *args: Any) -> T:
+        """`function(self, *args)`, which does plain arithmetic on each fit's k columns."""
+        return function(self, *args)
 
     def map_fits(self, compute: Callable[[Pick], T], shape: Shape, tile: Shape) -> T:
         """Compute results for fits of this shape, a tile of them at a time."""
@@ -98,24 +117,29 @@ class Backend:
             spans = zip(corner, tile, array.shape, strict=False)
             return (*(slice(c, min(c + t, n)) if n > 1 else slice(None) for c, t, n in spans), ...)
 
-        def store(corner: Shape, whole: Array, part: Array) -> None:
-            whole[region(corner, whole)] = part
+        room: dict[str, T] = {}
 
-        parts = self.each(lambda corner: compute(lambda a: a[region(corner, a)]), corners)
-        first = next(parts)
-        results = tree_map(lambda a: self.allocate(untiled(a.shape, tile, shape), a), first)
-        for corner, part in zip(corners, itertools.chain([first], parts), strict=True):
-            tree_map(functools.partial(store, corner), results, part)
-        return results
+        def fill(corner: Shape) -> None:
+            def store(whole: Array, part: Array) -> None:
+                whole[region(corner, whole)] = part
+
+            part = compute(lambda a: a[region(corner, a)])
+            if not room:  # The first tile to finish shows the shapes; `setdefault` is atomic.
+                empty = tree_map(lambda a: self.allocate(untiled(a.shape, tile, shape), a), part)
+                room.setdefault("results", empty)
+            tree_map(store, room["results"], part)
+
+        self.each(fill, corners)
+        return room["results"]
 
     def allocate(self, shape: Shape, like: Array) -> Array:
         """Room for the results of `map_fits`."""
         return self.empty(shape, dtype=like.dtype, device=self.device(like))
 
-    def redo(self, flags: Array, axis: int, compute: Callable[[Pick], T], old: T, size: int) -> T:
+    def redo(self, flags: Array, compute: Callable[[Pick], T], old: T, axis: int, size: int) -> T:
         """Replace `old` by new results, at the positions along an axis where any flag is set.
 
-        A library that needs fixed shapes works on `size` positions at a time.
+        Unless all are chosen, `compute` gets `size` positions at a time.
         """
         chosen = self.any(flags, axis=tuple(i for i in range(flags.ndim) if i != axis))
         if self.all(chosen):
@@ -123,16 +147,25 @@ class Backend:
         if not self.any(chosen):
             return old
         (positions,) = self.nonzero(chosen)
-        new = compute(lambda a: self.take(a, positions, axis=axis) if a.shape[axis] > 1 else a)
-        source = self.cumulative_sum(self.astype(chosen, positions.dtype)) - 1
 
-        def merged(old: Array, new: Array) -> Array:
+        def some(start: int) -> T:
+            these = positions[start : min(start + size, positions.shape[0])]
+            return compute(lambda a: self.take(a, these, axis=axis) if a.shape[axis] > 1 else a)
+
+        def merged(old: Array, *parts: Array) -> Array:
             if old.shape[axis] == 1:
-                return self.window(new, axis, 0, 1)
-            new = self.take(new, self.clip(source, 0, new.shape[axis] - 1), axis=axis)
-            return self.where(self.reshape(chosen, (-1,) + (1,) * (old.ndim - axis - 1)), new, old)
+                return self.window(parts[0], axis, 0, 1)
+            return self.put(old, chosen, self.concat(parts, axis=axis), axis)
 
-        return tree_map(merged, old, new)
+        return tree_map(merged, old, *self.each(some, range(0, positions.shape[0], size)))
+
+    def put(self, array: Array, chosen: Array, values: Array, axis: int) -> Array:
+        """The array with these values at the chosen positions of an axis. It may be reused."""
+        source = self.cumulative_sum(self.astype(chosen, self.default_dtype("integral", chosen)))
+        values = self.take(values, self.clip(source - 1, min=0), axis=axis)
+        return self.where(
+            self.reshape(chosen, (-1,) + (1,) * (array.ndim - axis - 1)), values, array
+        )
 
     def fold_blocks(
         self, step: Callable[[Any, int, Any], T], add: Callable[[T, T], T], count: int, size: int
@@ -143,7 +176,13 @@ class Backend:
         then the number of leading blocks to ignore, and otherwise None.
         """
         runs = range(0, count, size)
-        return pairwise(add, self.each(lambda i: step(i, min(size, count - i), None), runs))
+        length = 2 ** max(len(runs).bit_length() - 5, 0)  # Up to 32 sums are held at once.
+
+        def of_group(start: int) -> T:
+            group = runs[start : start + length]
+            return pairwise(add, (step(i, min(size, count - i), None) for i in group))
+
+        return pairwise(add, self.each(of_group, range(0, len(runs), length)))
 
     def reduce(self, add: Callable[[T, T], T], terms: T, axis: int) -> T:
         """Add up the entries along an axis of a record whose arrays have one shape."""
@@ -178,6 +217,10 @@ class Backend:
     def inner(self, a: Array, b: Array) -> Array:
         """The sum of `a * b` along the last axis."""
         return self.sum(a * b, axis=-1)
+
+    def diagonal(self, matrix: Array) -> Array:
+        """The diagonal of each matrix."""
+        return self.linalg.diagonal(matrix)
 
     def gram(self, z: Array) -> Array:
         """`z' z`."""

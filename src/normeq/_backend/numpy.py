@@ -1,7 +1,7 @@
 """NumPy: blocks that fit in cache, on threads, with the batch as the vector axis."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,16 @@ from .threads import thread_map
 _STACKED_COLUMNS = 12  # Up to here, one product of [1, x, y] beats one for each part.
 _SMALL_MATRIX = 32  # Up to here, a loop over columns beats LAPACK, given...
 _MANY_FITS = 64  # ...this many fits.
-_THREADED_BLAS = 64  # From here on, BLAS splits one block's product over threads itself.
+_WIDE = 64  # From here on, syrk beats gemm.
+_BUFFER = 64  # Ufuncs copy rows shorter than this into a buffer, which costs more than it saves.
 
 
 class NumPy(Backend):
-    batch_elements = 2**21
+    solved_elements = 2**18
 
     def run(self, function: Callable[..., T], *args: Any) -> T:
         with np.errstate(all="ignore"):  # Bad values are reported through each fit's status.
+            np.setbufsize(_BUFFER)  # Leaving `errstate` restores it.
             result = function(self, *args)
         return result[()] if isinstance(result, np.ndarray) else result
 
@@ -34,7 +36,7 @@ class NumPy(Backend):
     def power_of_two(self, x: Array) -> Array:
         return np.ldexp(x.dtype.type(0.5), np.frexp(x)[1])
 
-    def each(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+    def each(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         return thread_map(function, items)
 
     def allocate(self, shape: Shape, like: Array) -> Array:
@@ -42,12 +44,19 @@ class NumPy(Backend):
         small = max(shape[-2:]) <= _SMALL_MATRIX or math.prod(shape[-2:]) > _SMALL_MATRIX**2
         return np.empty(shape, like.dtype, order="F" if small else "C")
 
+    def put(self, array: Array, chosen: Array, values: Array, axis: int) -> Array:
+        array = array if array.flags.owndata else array.copy("K")
+        array[(slice(None),) * axis + (chosen,)] = values
+        return array
+
     def tiling(self, columns: int, dtype: DType) -> Tiling:
-        return Tiling(block_rows(columns, np.finfo(dtype).bits), 2**17)
+        return Tiling(block_rows(columns, np.finfo(dtype).bits), 2**18)
 
     def matvec(self, matrix: Array, vector: Array) -> Array:
         if _along_fits(matrix):
             return np.einsum("...ij,...j->...i", matrix, vector)
+        if matrix.ndim > 2 and vector.ndim > 1 and matrix.shape[-3] == 1:
+            return (matrix[..., 0, :, :] @ vector.mT).mT  # The targets stay the vector axis.
         return super().matvec(matrix, vector)
 
     def inner(self, a: Array, b: Array) -> Array:
@@ -57,7 +66,7 @@ class NumPy(Backend):
         if _along_fits(z):
             return np.einsum("...ni,...nj->...ij", z, z)
         k = z.shape[-1]
-        if not 1 < k < _THREADED_BLAS or z.size == z.shape[-2] * k:
+        if not 1 < k < _WIDE or z.size == z.shape[-2] * k:
             return z.mT @ z
         # NumPy hands `z.mT @ z` to syrk, which has no kernel for small matrices as gemm has.
         gram = np.empty((*z.shape[:-2], k, k), z.dtype)
@@ -88,6 +97,13 @@ class NumPy(Backend):
         weight = np.full(fits, n, x.dtype) if w is None else w.sum(axis=-1)
         of_x, of_y = sums[..., :k, :], sums[..., k, :]
         return weight, of_x[..., 0], of_x[..., 1:-1], of_y[..., 0], of_y[..., 1:-1], of_y[..., -1]
+
+    def target_products(self, z: Array, v: Array, w: Array | None) -> tuple[Array, ...]:
+        if v.size <= z.size:
+            return super().target_products(z, v, w)
+        wv = v if w is None else w * v
+        sums = self.matvec(np.concat([np.ones((*z.shape[:-1], 1), z.dtype), z], axis=-1).mT, wv)
+        return sums[..., 0], sums[..., 1:], self.inner(wv, v)
 
     def inverse_cholesky(self, gram: Array) -> Array:
         fits = gram.shape[:-2]

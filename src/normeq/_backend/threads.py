@@ -2,30 +2,33 @@
 
 import contextvars
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .records import T
 
-_in_worker = contextvars.ContextVar("in_worker", default=False)
+_MOST_THREADS = 8  # Each holds a few MB, and all of them queue for the GIL between array calls.
+_spreading = threading.Lock()
 
 
-def thread_map(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
-    """The function of each item, in order, on as many threads as BLAS is allowed."""
-    threads = 1 if len(items) < 4 or _in_worker.get() else _allowed_threads()
-    if threads == 1:
-        yield from map(function, items)
-        return
-    from concurrent.futures import ThreadPoolExecutor
+def thread_map(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """The function of each item, on as many threads as BLAS is allowed.
 
-    context = contextvars.copy_context()  # It holds NumPy's error state.
-    context.run(_in_worker.set, True)
-    with ThreadPoolExecutor(threads) as pool:
-        yield from pool.map(lambda item: context.copy().run(function, item), items)
+    BLAS lends its share meanwhile: nested threads would fight, and would make rounding depend on
+    their number. One map spreads at a time; those within or beside it run in their own thread.
+    """
+    if len(items) < 3 or not _spreading.acquire(blocking=False):
+        return list(map(function, items))
+    try:
+        from concurrent.futures import ThreadPoolExecutor
 
-
-def _allowed_threads() -> int:
-    return min((library.num_threads for library in _blas().lib_controllers), default=1)
+        threads = min((library.num_threads for library in _blas().lib_controllers), default=1)
+        context = contextvars.copy_context()  # It holds NumPy's error state.
+        with _blas().limit(limits=1), ThreadPoolExecutor(min(threads, _MOST_THREADS)) as pool:
+            return list(pool.map(lambda item: context.copy().run(function, item), items))
+    finally:
+        _spreading.release()
 
 
 @functools.cache

@@ -12,6 +12,10 @@ from .._backend import Array, Backend, DType
 from .equations import ROUNDING, Elimination, Equations
 from .wide import Wide, rounded
 
+# Bounding a covariance by its two variances saves forming the inverse, but overstates the error
+# of a healthy fit by up to the root of the number of columns. Up to this many, that is harmless.
+_FEW_COLUMNS = 24
+
 
 class Promise(NamedTuple):
     """The relative errors that a fit may have."""
@@ -39,7 +43,7 @@ def judge(
     """Hold the likely errors against the promise. `weight` is None without an intercept."""
     noise, coef, rss = eq.noise, rounded(solved.coef), xp.abs(solved.rss)
     allowed, eps = promise(xp, coef.dtype), float(xp.finfo(coef.dtype).eps)
-    x_squares, y_squares = xp.abs(xp.linalg.diagonal(rounded(eq.xx))), xp.abs(rounded(eq.yy))
+    x_squares, y_squares = xp.abs(xp.diagonal(rounded(eq.xx))), xp.abs(rounded(eq.yy))
     if isinstance(eq.yy, Wide):
         factor = xp.where(solved.aliased[..., None, :], 0.0, solved.factor)
         design_holds, y_in_range = _aliasing_is_certain(xp, eq, solved, rank_tol), True
@@ -49,45 +53,53 @@ def judge(
         design_holds = xp.all(clear, axis=-1)
 
     # Each `reach` below is squared.
-    x_error = xp.sqrt(noise.x)
-    inverse = xp.gram(factor.mT)
-    variance, spread = xp.linalg.diagonal(inverse), inverse * x_error[..., None, :]
-    reach = xp.inner(spread, spread) + noise.level[..., None] * variance
+    variance = xp.inner(factor, factor)
+    reach = _reach_of_inverse(xp, factor, variance, noise.x) + noise.level[..., None] * variance
     design_holds = design_holds & xp.all(reach <= 2 * allowed.stderr * variance, axis=-1)
 
-    own_reach = xp.inner(coef * x_error, coef * x_error) + noise.y + noise.level * rss
-    terms = (coef * xp.sqrt(x_squares)) ** 2  # Standardised slopes, squared, times `y_squares`.
+    own_reach = xp.inner(coef * noise.x, coef) + noise.y + noise.level * rss
+    terms = coef * x_squares * coef  # Standardised slopes, squared, times `y_squares`.
     scale = xp.maximum(_largest(xp, terms), y_squares)
     coef_holds = _largest(xp, reach * x_squares) * (own_reach / allowed.coef**2) <= scale
 
     if weight is not None:
         x_mean = rounded(eq.x_mean)
-        pull = xp.matvec(inverse, x_mean)
-        variance = 1 / weight + xp.abs(xp.inner(pull, x_mean))
-        reach = xp.inner(pull * x_error, pull * x_error) + noise.level * variance
+        whitened = xp.matvec(factor.mT, x_mean)
+        pull, variance = xp.matvec(factor, whitened), 1 / weight + xp.inner(whitened, whitened)
+        reach = xp.inner(pull * noise.x, pull) + noise.level * variance
         design_holds = design_holds & (reach <= 2 * allowed.stderr * variance)
         scale = xp.abs(rounded(eq.y_mean)) + xp.inner(xp.abs(coef), xp.abs(x_mean))
-        scale = scale + xp.sqrt(y_squares / weight)
-        coef_holds = coef_holds & (xp.sqrt(reach) * xp.sqrt(own_reach) <= allowed.coef * scale)
+        scale = scale**2 + y_squares / weight
+        coef_holds = coef_holds & (reach * (own_reach / allowed.coef**2) <= scale)
 
     rounding = (ROUNDING * eps) ** 2 * (xp.sum(terms, axis=-1) + y_squares)
     rss_holds = own_reach <= xp.maximum(2 * allowed.stderr * rss, rounding)
     return Verdict(design_holds, design_holds & coef_holds & y_in_range, rss_holds)
 
 
+def _reach_of_inverse(xp: Backend, factor: Array, variance: Array, noise: Array) -> Array:
+    """The squared reach of each row of the inverse of G."""
+    if factor.shape[-1] <= _FEW_COLUMNS:
+        return variance * xp.inner(variance, noise)[..., None]
+    inverse = xp.gram(factor.mT)
+    return xp.inner(inverse * noise[..., None, :], inverse)
+
+
 def _is_clear_of_aliasing(xp: Backend, eq: Equations, factor: Array, rank_tol: float) -> Array:
     """Whether each column passes the test in `by_elimination` with room to spare."""
-    rounding = (
-        ROUNDING * float(xp.finfo(factor.dtype).eps) * xp.matvec(xp.abs(factor).mT, eq.x_norm)
-    )
-    return xp.maximum(rounding, rank_tol * xp.linalg.diagonal(factor) * eq.x_norm) < 0.99
+    # The square of a sum of k terms is at most k times the sum of their squares.
+    rounding = factor.shape[-1] * (ROUNDING * float(xp.finfo(factor.dtype).eps)) ** 2
+    is_clear = rounding * xp.matvec((factor * factor).mT, eq.stored) < 0.99
+    if rank_tol:
+        return is_clear & (rank_tol**2 * xp.diagonal(factor) ** 2 * eq.stored < 0.99)
+    return is_clear
 
 
 def _aliasing_is_certain(xp: Backend, eq: Equations, solved: Elimination, rank_tol: float) -> Array:
     """Whether the noise is too small to have made a column look aliased."""
-    relations = xp.abs(solved.factor).mT
-    rounding = ROUNDING * float(xp.finfo(relations.dtype).eps) * xp.matvec(relations, eq.x_norm)
-    floor = xp.maximum(rounding, rank_tol * eq.x_norm)
+    relations, norm = xp.abs(solved.factor).mT, xp.sqrt(eq.stored)
+    rounding = ROUNDING * float(xp.finfo(norm.dtype).eps) * xp.matvec(relations, norm)
+    floor = xp.maximum(rounding, rank_tol * norm)
     return xp.all(~solved.aliased | (xp.matvec(relations**2, eq.noise.x) <= floor**2), axis=-1)
 
 

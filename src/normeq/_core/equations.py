@@ -20,7 +20,7 @@ class Equations:
     yy: Real
     x_mean: Real  # (..., k)
     y_mean: Real
-    x_norm: Array  # (..., k): the norm of each column as it was stored, offset included
+    stored: Array  # (..., k): each column's sum of squares as it was stored, offset included
     noise: Noise
 
 
@@ -40,7 +40,7 @@ def normal_equations(xp: Backend, m: Moments, *, has_intercept: bool) -> Equatio
     x_mean, y_mean = m.x_offset + m.x_shift, m.y_offset + m.y_shift
     xx, xy, yy, noise = m.xx, m.xy, m.yy, m.noise
     weight = rounded(m.weight)
-    x_squares = xp.linalg.diagonal(rounded(xx)) + weight[..., None] * rounded(x_mean) ** 2
+    x_squares = xp.diagonal(rounded(xx)) + weight[..., None] * rounded(x_mean) ** 2
     if not has_intercept:
         x_sum = x_mean * m.weight[..., None]
         xx = xx + x_sum[..., None] * x_mean[..., None, :]
@@ -49,7 +49,7 @@ def normal_equations(xp: Backend, m: Moments, *, has_intercept: bool) -> Equatio
         eps = float(xp.finfo(weight.dtype).eps)
         level = 4 * (eps**2 if isinstance(yy, Wide) else eps)
         noise = Noise(noise.x + level * x_squares, noise.y + level * rounded(yy), noise.level)
-    return Equations(xx, xy, yy, x_mean, y_mean, xp.sqrt(xp.abs(x_squares)), noise)
+    return Equations(xx, xy, yy, x_mean, y_mean, xp.abs(x_squares), noise)
 
 
 def by_cholesky(xp: Backend, equations: Equations) -> Elimination:
@@ -68,7 +68,7 @@ def by_elimination(xp: Backend, equations: Equations, rank_tol: float) -> Elimin
     When column j's turn comes, the entries above its pivot are its regression on the columns
     before it, and the pivot is the sum of squares that they leave.
     """
-    norm = equations.x_norm
+    norm = xp.sqrt(equations.stored)
     index = xp.indices(norm.shape[-1], norm)
     rounding = ROUNDING * float(xp.finfo(norm.dtype).eps)
 
@@ -94,6 +94,6 @@ def by_elimination(xp: Backend, equations: Equations, rank_tol: float) -> Elimin
     start = (equations.xx, equations.xy, equations.yy, xp.zeros_like(norm, dtype=xp.bool))
     xx, coef, rss, aliased = xp.loop(step, norm.shape[-1], start)
     identity = xp.astype(index[:, None] == index, norm.dtype)
-    pivots = xp.where(aliased, 1.0, xp.linalg.diagonal(xx.hi))
+    pivots = xp.where(aliased, 1.0, xp.diagonal(xx.hi))
     factor = xp.where(index[:, None] < index, -xx.hi, identity) / xp.sqrt(pivots)[..., None, :]
     return Elimination(factor, aliased, coef, (equations.yy - rss).hi, rss.hi)

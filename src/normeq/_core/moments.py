@@ -2,7 +2,7 @@
 
 import functools
 
-from .._backend import Array, Backend, record, tree_map
+from .._backend import Array, Backend, record, static, tree_map
 from .anchor import Anchor, find_anchor
 from .rows import Block, Rows
 from .status import Status, flag
@@ -32,6 +32,16 @@ class Units:
 
 
 @record
+class Sums:
+    """What a pass over the rows yields."""
+
+    products: tuple[Real, ...]  # The weighted sums of 1, x, x x', y, x y and y² about the anchor.
+    anchor: Anchor
+    units: Units | None
+    level: float = static()  # Their relative error.
+
+
+@record
 class Moments:
     """Weighted means, and sums of products about them.
 
@@ -53,8 +63,8 @@ class Moments:
     units: Units | None
 
 
-def fast_moments(xp: Backend, rows: Rows) -> Moments:
-    """Moments from one pass of ordinary products."""
+def fast_sums(xp: Backend, rows: Rows) -> Sums:
+    """Sums from one pass of ordinary products."""
     anchor = find_anchor(xp, rows)
 
     def products(block: Block, anchor: Anchor) -> tuple[Array, ...]:
@@ -63,11 +73,11 @@ def fast_moments(xp: Backend, rows: Rows) -> Moments:
 
     tiling = xp.tiling(rows.k, rows.dtype)
     level = rows.summation_noise(tiling.block_rows) * float(xp.finfo(rows.dtype).eps)
-    return centred(xp, rows.fold(xp, tiling, products, anchor), anchor, level, None)
+    return Sums(rows.fold(xp, tiling, products, anchor), anchor, None, level)
 
 
-def extended_moments(xp: Backend, rows: Rows) -> Moments:
-    """Moments in double words, in any units."""
+def extended_sums(xp: Backend, rows: Rows) -> Sums:
+    """Sums in double words, in any units."""
     info = xp.finfo(rows.dtype)
     # Longer blocks would leave three slices too few bits to cover the significand.
     tiling = (2048 if info.bits == 64 else 256, min(xp.tiling(rows.k, rows.dtype).elements, 2**19))
@@ -75,16 +85,15 @@ def extended_moments(xp: Backend, rows: Rows) -> Moments:
     tiling = (tiling[0], tiling[1] / _WIDE_COPIES)
     gram, xy, yy = rows.fold(xp, tiling, functools.partial(_wide_products, xp), anchor, units)
     sums = (gram[..., 0, 0], gram[..., 0, 1:], gram[..., 1:, 1:], xy[..., 0], xy[..., 1:], yy)
-    return centred(xp, sums, anchor, WIDE_NOISE * float(info.eps) ** 2, units)
+    return Sums(sums, anchor, units, WIDE_NOISE * float(info.eps) ** 2)
 
 
-def centred(
-    xp: Backend, sums: tuple[Real, ...], anchor: Anchor, level: float, units: Units | None
-) -> Moments:
-    """Moments from the sums of 1, x, x x', y, x y and y² about the anchor."""
-    weight, x_sum, xx, y_sum, xy, yy = sums
+def centred(xp: Backend, sums: Sums) -> Moments:
+    """The moments about the means."""
+    anchor, level = sums.anchor, sums.level
+    weight, x_sum, xx, y_sum, xy, yy = sums.products
     x_offset, y_offset = x_sum / weight[..., None], y_sum / weight
-    x_squares, y_squares = xp.linalg.diagonal(rounded(xx)), rounded(yy)
+    x_squares, y_squares = xp.diagonal(rounded(xx)), rounded(yy)
     # Overflow makes a sum of squares infinite, never NaN; only bad data does that.
     nonfinite = xp.isnan(xp.sum(x_squares, axis=-1) + y_squares)
     return Moments(
@@ -100,7 +109,7 @@ def centred(
         xy=xy - x_sum * y_offset[..., None],
         yy=yy - y_sum * y_offset,
         noise=Noise(level * x_squares, level * y_squares, xp.full_like(anchor.root_unit, level)),
-        units=units,
+        units=sums.units,
     )
 
 
@@ -130,7 +139,7 @@ def _survey(xp: Backend, rows: Rows, tiling: tuple[int, float]) -> tuple[Anchor,
 
     def rescaled(point: Array, half_offset: Array, spread: Array) -> tuple[Array, Array]:
         # A spread below the rounding of the values is no use as a unit: they would overflow.
-        least = xp.abs(point) * float(info.eps) + float(info.smallest_normal)
+        least = xp.abs(point) * float(info.eps) + float(info.smallest_normal / info.eps)
         unit = xp.power_of_two(xp.maximum(spread, least))
         unit = xp.where(xp.isfinite(spread), unit, 1.0)
         return point / unit + 2 * (half_offset / unit), unit

@@ -68,6 +68,11 @@ class Rows:
         shape = shape if self.w is None else _broadcast(shape, _fits(self.w))
         return _broadcast(shape, _fits(self.y)) if self.drop_y else shape
 
+    @property
+    def sharing(self) -> float:
+        """How many fits each design serves."""
+        return max(math.prod(self.shape), 1) / max(math.prod(self.design_shape), 1)
+
     def with_a_row(self, xp: Backend) -> "Rows":
         """One absent row in place of none. It is as good, and needs no special cases."""
         if self.n:
@@ -80,10 +85,9 @@ class Rows:
 
     def fits_in(self, elements: float, rows: int) -> float:
         """How many fits make up about this much data, with this many rows of each."""
-        sharing = max(math.prod(self.shape), 1) / max(math.prod(self.design_shape), 1)
         # With fewer targets than this, redoing their design's products would be most of the work.
-        least = min(sharing, 8 * self.k + 4)
-        return max(elements / (rows * (1 + self.k / sharing)), least)
+        least = min(self.sharing, 8 * self.k + 4)
+        return max(elements / (rows * (1 + self.k / self.sharing)), least)
 
     def tile(self, fits: float) -> Shape:
         """A box of about this many fits that keeps the last axes whole and tiles evenly."""
@@ -105,16 +109,18 @@ class Rows:
         return Rows(x, y, w, self.dtype, self.drop_x, self.drop_y)
 
     def block(self, xp: Backend, start: Any, count: int, length: int) -> Block:
-        """`count` consecutive blocks of `length` rows, along a new first axis."""
+        """`count` consecutive blocks of `length` rows, along a new first axis if many."""
 
         def cut(a: Array) -> Array:
-            a = xp.astype(xp.window(a, -2, start, count * length), self.dtype, copy=False)
-            if count == 1:
-                return a[None, ...]
-            return xp.moveaxis(xp.reshape(a, (*a.shape[:-2], count, length, a.shape[-1])), -3, 0)
+            a = (
+                xp.window(a, -2, start, length)
+                if count == 1
+                else xp.blocks(a, start, count, length)
+            )
+            return xp.astype(a, self.dtype, copy=False)
 
         w = None if self.w is None else cut(self.w).mT
-        return self.cleaned(xp, cut(self.x)[..., None, :, :], cut(self.y).mT, w)
+        return self.cleaned(xp, cut(self.x[..., None, :, :]), cut(self.y).mT, w)
 
     def cleaned(self, xp: Backend, x: Array, y: Array, w: Array | None) -> Block:
         """A block of these rows, with the absent ones zeroed."""
@@ -140,10 +146,10 @@ class Rows:
         """Combine `summand(block, *own)` over all rows. `own` holds values for each fit."""
         length, elements = min(tiling[0], self.n), tiling[1]
         count, remainder = divmod(self.n, length)
-        shares_design = self.shape != self.design_shape
-        fits = self.fits_in(
-            elements, length * (1 if shares_design else min(count, _BLOCKS_AT_ONCE))
-        )
+        if self.sharing > 1:  # Rows of y are long, and memory is read fastest along them.
+            fits = self.fits_in(2 * elements, length)
+        else:
+            fits = self.fits_in(elements, length * min(count, _BLOCKS_AT_ONCE))
 
         def of_fits(pick: Pick) -> Any:
             rows, values = self.take(pick), tree_map(pick, own)
@@ -151,7 +157,7 @@ class Rows:
             def of_blocks(first: Any, size: int, repeated: Any, length_: int = length) -> Any:
                 terms = summand(rows.block(xp, first * length, size, length_), *values)
                 if size == 1:
-                    return tree_map(lambda a: a[0, ...], terms)
+                    return terms
                 if repeated is not None:
                     terms = tree_map(lambda a: _zero_before(xp, a, repeated), terms)
                 return how.along(xp, terms)

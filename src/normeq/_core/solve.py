@@ -86,7 +86,7 @@ def solve(xp: Backend, moments: Moments, model: Model) -> Solution:
         root_weight=xp.broadcast_to(root_weight * moments.root_unit, verdict.design.shape),
         shift=x_shift,
         offset=x_offset,
-        spread=xp.sqrt(xp.abs(xp.linalg.diagonal(rounded(equations.xx))) / weight[..., None]),
+        spread=xp.sqrt(xp.abs(xp.diagonal(rounded(equations.xx))) / weight[..., None]),
         aliased=solved.aliased,
         factor=solved.factor * root_weight[..., None, None],
         is_accurate=verdict.design,

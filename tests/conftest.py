@@ -1,0 +1,49 @@
+"""The `xp` fixture: every test that takes it runs on each back end named by `--backend`."""
+
+import pytest
+
+from .libraries import LIBRARIES, load
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--backend", action="append", choices=LIBRARIES, help="numpy by default; may be repeated"
+    )
+    parser.addoption("--no-x64", action="store_true", help="run JAX without float64")
+    parser.addoption("--gpu", action="store_true", help="run on a GPU, and fail without one")
+
+
+def backends(config):
+    return config.getoption("backend") or ["numpy"]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "only(*backends): a test for these back ends alone")
+    config.addinivalue_line("markers", "float64: a test that needs float64")
+    config.addinivalue_line("markers", "essential: also run on the oldest and newest JAX")
+    options = {"x64": not config.getoption("no_x64"), "gpu": config.getoption("gpu")}
+    try:
+        config.libraries = {name: load(name, **options) for name in backends(config)}
+    except (ImportError, RuntimeError) as error:
+        raise pytest.UsageError(f"A back end that was asked for is missing: {error}") from error
+
+
+def pytest_generate_tests(metafunc):
+    if "xp" in metafunc.fixturenames:
+        libraries = metafunc.config.libraries
+        metafunc.parametrize("xp", libraries.values(), ids=libraries)
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test without `xp` belongs to NumPy's run, unless it is marked for another."""
+
+    def applies(item):
+        library = getattr(item, "callspec", None) and item.callspec.params.get("xp")
+        only = item.get_closest_marker("only")
+        wanted = only.args if only else LIBRARIES if library else ["numpy"]
+        running = [library] if library else config.libraries.values()
+        needs_float64 = item.get_closest_marker("float64")
+        return any(r.name in wanted and (r.has_float64 or not needs_float64) for r in running)
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)

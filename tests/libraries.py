@@ -1,0 +1,80 @@
+"""The array libraries under test, behind one small face."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+
+import normeq
+
+LIBRARIES = ("numpy", "jax", "strict", "torch")
+
+
+@dataclasses.dataclass(frozen=True)
+class Library:
+    name: str
+    convert: Callable
+    has_float64: bool = True
+
+    @property
+    def dtype(self):
+        """The widest float."""
+        return np.float64 if self.has_float64 else np.float32
+
+    @property
+    def tol(self):
+        """The promise for coefficients."""
+        return 1e-11 if self.has_float64 else 1e-4
+
+    def asarray(self, a):
+        a = np.array(a)
+        return self.convert(a.astype(self.dtype) if a.dtype == np.float64 else a)
+
+    def stored(self, a):
+        """The floats that this library would hold, in NumPy."""
+        return np.asarray(a, self.dtype)
+
+    def call(self, function, *args, **options):
+        """Call with every NumPy array moved to this library, and without `FitWarning`."""
+
+        def moved(a):
+            return self.asarray(a) if type(a) is np.ndarray else a
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", normeq.FitWarning)
+            return function(*map(moved, args), **{k: moved(v) for k, v in options.items()})
+
+    def fit(self, *args, **options):
+        return self.call(normeq.fit, *args, **options)
+
+
+def load(name, *, x64, gpu):
+    if name == "jax":
+        import jax
+
+        jax.config.update("jax_enable_x64", x64)
+        jax.config.update("jax_num_cpu_devices", 4)
+        jax.config.update("jax_default_device", jax.devices("gpu" if gpu else "cpu")[0])
+        return Library(name, jax.numpy.asarray, x64)
+    if name == "torch":
+        import torch
+
+        device = torch.empty(0, device="cuda" if gpu else "cpu").device
+        return Library(name, lambda a: torch.asarray(a, device=device))
+    if gpu:
+        raise RuntimeError(f"{name} has no GPU; add --backend jax")
+    if name == "strict":
+        import array_api_strict
+
+        # Arrays on this device refuse to meet others, so a forgotten `device=` fails.
+        device = array_api_strict.Device("device1")
+        return Library(name, lambda a: array_api_strict.asarray(a, device=device))
+    return Library(name, np.asarray)
+
+
+def host(a):
+    """Any library's array in NumPy."""
+    if type(a).__module__.startswith("array_api_strict"):
+        return np.asarray(a.to_device(type(a.device)("CPU_DEVICE")))
+    return np.asarray(a.detach().cpu() if hasattr(a, "detach") else a)

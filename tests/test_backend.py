@@ -1,0 +1,90 @@
+"""Each tuned primitive against its generic form, which is its definition."""
+
+import operator
+
+import numpy as np
+import pytest
+
+from normeq._backend import Backend, backend_of, tree_map
+
+from .helpers import assert_close
+from .libraries import host
+
+GENERIC = Backend(np)
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape)
+
+
+def products(batch, targets, n, k, weighted):
+    w = np.abs(normal(batch, 1, n)) if weighted else None
+    x, y = normal(batch, 1, n, k), normal(batch, targets, n)
+    return "cross_products", (x, y, w, x[..., 0, :], y[..., 0])
+
+
+def grams(*shape):
+    z = normal(*shape[:-1], 3 * shape[-1], shape[-1])
+    return z.mT @ z
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        *(products(2, 1, 30, k, weighted) for k in (3, 20, 130) for weighted in (False, True)),
+        *(products(1, 70, 30, k, weighted) for k in (3, 20) for weighted in (False, True)),
+        *(("inverse_cholesky", (grams(*s),)) for s in [(1, 1), (1, 40), (70, 3), (600, 16)]),
+        ("matvec", (normal(4, 5, 3), normal(4, 3))),
+        ("matvec", (normal(1, 5, 30), normal(7, 30))),
+        ("matvec", (np.asfortranarray(normal(70, 3, 3)), normal(70, 3))),
+        *(("inner", (normal(4, k), normal(1, k))) for k in (0, 3, 40)),
+        *(("gram", (normal(2, 50, k),)) for k in (1, 5, 70)),
+        ("diagonal", (normal(4, 3, 3),)),
+        ("deviations", (normal(2, 4, 9, 3), normal(4, 3))),
+        ("power_of_two", (np.array([1e-30, 0.75, 1, 2, 3.99, 1e30]),)),
+        ("blocks", (normal(2, 23, 3), 2, 4, 5)),
+        ("window", (normal(2, 23, 3), -2, 4, 5)),
+    ],
+)
+def test_array_primitives(xp, name, args):
+    tuned = xp.call(getattr(backend_of(xp.asarray(0.0)), name), *args)
+    expected = getattr(GENERIC, name)(*args)
+    tree_map(lambda a, b: assert_close(a, b, xp.tol / 10), tuned, expected)
+
+
+@pytest.mark.parametrize("fits", [3, 70])
+def test_an_indefinite_member_spoils_only_its_own_factor(xp, fits):
+    gram = grams(fits, 3)
+    gram[1] *= -1
+    backend = backend_of(xp.asarray(0.0))
+    factor = host(backend.run(type(backend).inverse_cholesky, xp.asarray(gram)))
+    assert np.flatnonzero(~np.isfinite(factor).all(axis=(1, 2))).tolist() == [1]
+
+
+def test_map_fits_covers_uneven_tiles_and_keeps_shared_axes(xp):
+    a, shared = xp.asarray(normal(7, 5, 2)), xp.asarray(normal(7, 1))
+    tiled = backend_of(a).map_fits(lambda pick: (pick(a) * 2, pick(shared)), (7, 5), (3, 2))
+    tree_map(lambda a, b: assert_close(a, b, 0), tiled, (a * 2, shared))
+
+
+@pytest.mark.parametrize("chosen", [[], [4], [0, 2, 3, 5, 6]])
+def test_redo_replaces_the_chosen_positions(xp, chosen):
+    new, flags = normal(2, 7), np.isin(np.arange(14).reshape(2, 7), chosen)
+    given = xp.asarray(new)
+    result = backend_of(given).redo(xp.asarray(flags), lambda pick: pick(given), given * 0, 1, 2)
+    assert_close(result, xp.stored(new * flags[0]), 0)
+
+
+@pytest.mark.parametrize("count", [1, 7, 100])
+def test_folds_count_each_term_once(xp, count):
+    terms = xp.asarray(np.arange(1.0, count + 1))
+    backend = backend_of(terms)
+
+    def step(first, size, repeated):
+        run = backend.window(terms, 0, first, size)
+        if repeated is not None:
+            run = backend.where(backend.indices(size, run) < repeated, 0.0, run)
+        return backend.sum(run)
+
+    assert host(backend.fold_blocks(step, operator.add, count, 3)) == count * (count + 1) / 2
+    assert host(backend.reduce(operator.add, terms, 0)) == count * (count + 1) / 2
