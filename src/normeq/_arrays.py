@@ -37,11 +37,11 @@ def operands(like: Array | None = None, **given: Any) -> tuple[Backend, dict[str
     foreign = {name: a for name, a in arrays.items() if not isinstance(a, np.ndarray | np.generic)}
     if not foreign:
         return NUMPY, found
-    if len({backend_of(array) for array in foreign.values()}) > 1:
+    if len({backend_of(array).namespace for array in foreign.values()}) > 1:
         seen = ", ".join(f"{name} is from {_library(a)}" for name, a in foreign.items())
         raise TypeError(f"Arrays of two libraries cannot be mixed: {seen}. Convert them to one.")
     host = next(iter(foreign.values()))
-    xp = backend_of(host)
+    xp = backend_of(*foreign.values())
     return xp, {
         name: operand if name in foreign else _moved(xp, operand, host)
         for name, operand in found.items()

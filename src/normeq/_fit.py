@@ -2,9 +2,10 @@
 
 from typing import Any, Literal
 
+from ._backend import tree_map
 from ._core.casting import charge_for_cast
-from ._core.tiers import estimate
-from ._inputs import choice, read_data, read_model
+from ._core.regress import regress
+from ._inputs import read_data, read_model
 from ._outcome import warn_of
 from ._result import Fit
 from ._selection import with_target_axes
@@ -16,8 +17,9 @@ def fit(
     *,
     weights: Any = None,
     fit_intercept: bool = True,
+    ridge: Any = None,
     missing: Literal["propagate", "drop"] = "propagate",
-    singular: Literal["drop"] = "drop",
+    singular: Literal["drop", "minimum_norm"] = "drop",
     rank_tol: float | None = None,
     precision: Literal["auto", "extended"] = "auto",
 ) -> Fit:
@@ -31,9 +33,12 @@ def fit(
         weights: Precision weights or a boolean mask: `(n,)`, `(*batch, n)` or the shape of `y`.
             A row of weight 0 is absent, whatever it holds.
         fit_intercept: Whether the model has an intercept.
+        ridge: Adds `ridge * sum(coef**2)` to the weighted sum of squares; the intercept is free.
+            A 1-D path adds a leading axis to the fits and costs one pass over the data.
         missing: With "propagate", NaN fails its fit. With "drop", a row with NaN is absent, for
             that fit and target alone.
         singular: With "drop", a column that earlier ones explain is aliased and its slope is NaN.
+            With "minimum_norm", the slopes are those of least norm among all that fit as well.
         rank_tol: Also alias a column whose unexplained norm is below this share of its norm.
             By default only the rounding of the stored values is allowed for.
         precision: "auto" keeps the accuracy promise at the least cost. "extended" always works
@@ -48,10 +53,12 @@ def fit(
         >>> print(fit.intercept.round(9), fit.coef.round(9))
         1.0 [2. 3.]
     """
-    model = read_model(fit_intercept, singular, rank_tol)
-    extended = choice("precision", precision, "auto", "extended") == "extended"
-    xp, rows, targets, cast = read_data(X, y, weights, missing)
-    solution = estimate(xp, rows.with_a_row(xp), model, extended=extended)
+    model = read_model(fit_intercept, ridge, singular, rank_tol, precision)
+    xp, rows, targets, cast, ridge = read_data(X, y, weights, missing, ridge=ridge)
+    if ridge is not None:
+        rows = tree_map(lambda a: a[(*[None] * ridge.ndim, ...)], rows)
+        ridge = xp.reshape(ridge, (*ridge.shape, *[1] * (len(rows.shape) - ridge.ndim)))
+    solution = regress(xp, rows.with_a_row(xp), model, ridge)
     if cast is not None:
         solution = xp.run(charge_for_cast, solution, cast)
     warn_of(xp, solution.status)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._arrays import Operand, exact_below, float_type, operands
-from ._backend import Array, Backend, Shape, tree_map
+from ._backend import Array, Backend, DType, Shape, tree_map
 from ._core.casting import Cast
 from ._core.rows import Rows
 from ._core.solve import Model
@@ -22,6 +22,7 @@ class Data(NamedTuple):
     rows: Rows
     targets: Shape
     cast: Cast | None
+    ridge: Array | None
 
 
 class Fitted(NamedTuple):
@@ -33,11 +34,14 @@ class Fitted(NamedTuple):
     targets: Shape
 
 
-def read_data(X: Any, y: Any, weights: Any, missing: str, fitted: Fitted | None = None) -> Data:
+def read_data(
+    X: Any, y: Any, weights: Any, missing: str, fitted: Fitted | None = None, ridge: Any = None
+) -> Data:
     """Check X, y and the weights against each other, and give them the axes of `Rows`."""
     drop = choice("missing", missing, "propagate", "drop") == "drop"
     like = () if fitted is None else (fitted.like,)
-    xp, given = operands(*like, X=X, y=y, **({} if weights is None else {"weights": weights}))
+    optional = {"weights": weights, "ridge": ridge}
+    xp, given = operands(*like, X=X, y=y, **{n: a for n, a in optional.items() if a is not None})
     seen = {name: tuple(operand.values.shape) for name, operand in given.items()}
     x_shape = _design_shape(seen["X"]) if fitted is None else _new_shape(seen["X"], fitted)
     y_shape, targets = _target_shape(seen, x_shape, fitted)
@@ -51,7 +55,20 @@ def read_data(X: Any, y: Any, weights: Any, missing: str, fitted: Fitted | None 
     # Gaps in y give each target its own design. That is dear, so look before paying for it.
     drop_y = drop and (y_shape[-1] == 1 or xp.may_be_any(xp.isnan(y.values)))
     rows = Rows(x.values, y.values, _masked_weights(xp, x, y, w), dtype, drop, drop_y)
-    return Data(xp, rows, targets, Cast(*limits) if min(limits) < math.inf else None)
+    cast = Cast(*limits) if min(limits) < math.inf else None
+    return Data(
+        xp, rows, targets, cast, None if ridge is None else read_ridge(xp, given["ridge"], dtype)
+    )
+
+
+def read_ridge(xp: Backend, ridge: Operand, dtype: DType) -> Array:
+    """A scalar or a path, as floats."""
+    if ridge.values.ndim > 1 or ridge.values.dtype == xp.bool:
+        raise ValueError(
+            "ridge must be a number or a 1-D path of numbers, not "
+            f"{ridge.values.dtype} of shape {tuple(ridge.values.shape)}."
+        )
+    return xp.astype(ridge.values, dtype)
 
 
 def read_new_rows(X: Any, fitted: Fitted) -> tuple[Backend, Array]:
@@ -61,11 +78,12 @@ def read_new_rows(X: Any, fitted: Fitted) -> tuple[Backend, Array]:
     return xp, x if mask is None else xp.where(mask, math.nan, xp.astype(x, float_type(xp, x)))
 
 
-def read_model(fit_intercept: Any, singular: Any, rank_tol: Any) -> Model:
+def read_model(
+    fit_intercept: Any, ridge: Any, singular: Any, rank_tol: Any, precision: Any
+) -> Model:
     """Check the options that say what to fit."""
     if not isinstance(fit_intercept, bool | np.bool):
         raise TypeError(f"fit_intercept must be True or False, not {fit_intercept!r}.")
-    choice("singular", singular, "drop")
     if rank_tol is not None:
         if isinstance(rank_tol, bool) or not isinstance(rank_tol, numbers.Real):
             raise TypeError(f"rank_tol must be a plain number or None, not {rank_tol!r}.")
@@ -73,7 +91,13 @@ def read_model(fit_intercept: Any, singular: Any, rank_tol: Any) -> Model:
             raise ValueError(
                 f"rank_tol is a share of a column's norm, from 0 up to 1, not {rank_tol}."
             )
-    return Model(bool(fit_intercept), float(rank_tol or 0))
+    return Model(
+        has_intercept=bool(fit_intercept),
+        rank_tol=float(rank_tol or 0),
+        has_ridge=ridge is not None,
+        minimum_norm=choice("singular", singular, "drop", "minimum_norm") != "drop",
+        extended=choice("precision", precision, "auto", "extended") != "auto",
+    )
 
 
 def choice(name: str, value: Any, *allowed: str) -> str:
@@ -104,7 +128,7 @@ def _new_shape(shape: Shape, fitted: Fitted) -> Shape:
     """`(*batch, q, k)`. One fit also takes a batch of rows."""
     batch, k = fitted.batch, fitted.k
     full = (*shape, 1) if len(shape) == 1 and k == 1 else shape
-    full = (1,) * len(batch) + full if len(full) == 2 else full
+    full = (1,) * (len(batch) + 2 - len(full)) + full if len(full) > 1 else full
     if len(full) < 2 or full[-1] != k or (batch and not broadcasts(full[:-2], batch)):
         batched = f" or ({', '.join(map(str, batch))}, rows, {k})" if batch else ""
         advice = " For one row, pass X[None]." if shape == (k,) else ""
@@ -115,7 +139,8 @@ def _new_shape(shape: Shape, fitted: Fitted) -> Shape:
 def _target_shape(seen: dict[str, Shape], x: Shape, fitted: Fitted | None) -> tuple[Shape, Shape]:
     """`(*batch, n, targets)`, and the axes that the targets came in."""
     y = seen["y"]
-    full = (1,) * (len(x) - 2) + y if len(y) == 1 else y
+    axes = len(x) - 1 + (0 if fitted is None else len(fitted.targets))
+    full = (1,) * (axes - len(y)) + y if len(y) == 1 or fitted is not None else y
     rows, targets = full[: len(x) - 1], full[len(x) - 1 :]
     matches = rows[-1:] == x[-2:-1] and broadcasts(rows, x[:-1])
     if fitted is not None:
@@ -144,7 +169,8 @@ def _y_advice(x: Shape, y: Shape) -> str:
 def _weight_shape(seen: dict[str, Shape], x: Shape, y: Shape, targets: Shape) -> Shape:
     """`(*batch, n, 1 or targets)`."""
     w, n = seen["weights"], x[-2]
-    full = (1,) * (len(x) - 2) + w if len(w) == 1 else w
+    added = len(x) - 2 if len(w) == 1 else len(y) - 1 + len(targets) - len(seen["y"])
+    full = (1,) * (added if len(w) == 1 or len(seen["y"]) > 1 else 0) + w
     rows, own = full[: len(x) - 1], full[len(x) - 1 :]
     matches = rows[-1:] == (n,) and broadcasts(rows, x[:-1]) and broadcasts(rows, y[:-1])
     if not matches or own not in ((), targets, (1,) * len(targets)):

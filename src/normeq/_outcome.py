@@ -12,7 +12,7 @@ _ADVICE = {
         "and subtract the offset from large integers"
     ),
     Status.NONFINITE: 'the data holds NaN or infinity; missing="drop" leaves out rows with NaN',
-    Status.BAD_WEIGHTS: "a weight is negative; use 0 to leave a row out",
+    Status.BAD_WEIGHTS: "a weight or the ridge is negative; use a weight of 0 to leave a row out",
     Status.TOO_FEW_ROWS: "no rows count; check the weights and the missing values",
 }
 _NAMED = 5  # Fits that an error lists.
@@ -28,7 +28,7 @@ class FitError(ValueError):
 
 def warn_of(xp: Backend, status: Array) -> None:
     """Give one warning for all the fits that are not `OK`, unless they are being traced."""
-    if not xp.is_traced(status) and xp.any(status):
+    if not xp.is_traced(status) and xp.may_be_any(status):
         warnings.warn(_report(xp, status), FitWarning, stacklevel=3)
 
 

@@ -1,5 +1,6 @@
 """`Fit`: the result of fitting."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,6 +12,7 @@ from ._backend import (
     Backend,
     DType,
     Shape,
+    T,
     backend_of,
     record,
     register_records,
@@ -18,8 +20,10 @@ from ._backend import (
     tree_map,
 )
 from ._core import prediction, statistics
+from ._core.derivative import harmless
 from ._core.prediction import Score
-from ._core.rows import Block, Rows
+from ._core.rows import Rows
+from ._core.source import Block
 from ._core.solve import Model, Solution
 from ._inputs import Fitted, read_data, read_new_rows
 from ._outcome import raise_for, status_counts
@@ -80,7 +84,7 @@ class Fit:
     @property
     def status(self) -> Array:
         """The outcome of each fit, as integers that equal members of `Status`."""
-        return self._solution.status + 0  # A copy, as the array may be writable.
+        return self._statistic(statistics.status)
 
     @property
     def n_obs(self) -> Array:
@@ -177,7 +181,7 @@ class Fit:
         return self.shape[len(self._batch) :]
 
     def _statistic(self, formula: Callable[[Backend, Solution, Model], Array]) -> Array:
-        return self._xp.run(formula, self._solution, self._model)
+        return self._xp.run(_of_harmless(formula), self._solution, self._model)
 
     @property
     def _fitted(self) -> Fitted:
@@ -186,9 +190,14 @@ class Fit:
 
     def _on(self, xp: Backend, like: Array) -> "Fit":
         """This fit in the library of the new rows."""
-        if xp is self._xp:
+        if xp.namespace is self._xp.namespace:
             return self
         return tree_map(lambda a: xp.asarray(a.copy(), device=xp.device(like)), self)
+
+
+@functools.cache
+def _of_harmless(formula: Callable[..., T]) -> Callable[..., T]:
+    return lambda xp, solution, *args: formula(xp, harmless(xp, solution), *args)
 
 
 def _predict(xp: Backend, fit: Fit, x: Array) -> Array:
@@ -216,10 +225,9 @@ def _whole(xp: Backend, fit: Fit, rows: Rows) -> Block:
 
 
 def _as_type(xp: Backend, fit: Fit, dtype: DType) -> Solution:
-    own = fit._solution.coef.dtype
-    return tree_map(
-        lambda a: xp.astype(a, dtype, copy=False) if a.dtype == own else a, fit._solution
-    )
+    s, own = harmless(xp, fit._solution), fit._solution.coef.dtype
+    s = replace(s, design=replace(s.design, aliased=statistics.left_out(xp, s, fit._model)))
+    return tree_map(lambda a: xp.astype(a, dtype, copy=False) if a.dtype == own else a, s)
 
 
 def _rows_first(xp: Backend, fit: Fit, values: Array) -> Array:

@@ -11,7 +11,7 @@ import array_api_compat
 
 from .generic import Backend, Pick, all_fits
 from .numpy import NUMPY
-from .records import Array, DType, Shape, T, record, register_records, static, tree_map
+from .records import Array, DType, Shape, T, leaves, record, register_records, static, tree_map
 
 __all__ = [
     "NUMPY",
@@ -23,6 +23,7 @@ __all__ = [
     "T",
     "all_fits",
     "backend_of",
+    "leaves",
     "record",
     "register_records",
     "static",
@@ -30,14 +31,18 @@ __all__ = [
 ]
 
 
-def backend_of(array: Array) -> Backend:
-    """The back end of the library that the array belongs to."""
+def backend_of(array: Array, *others: Array) -> Backend:
+    """The back end of the library that the arrays belong to."""
     if array_api_compat.is_numpy_array(array):
         return NUMPY
     if array_api_compat.is_jax_array(array):
-        from .jax import JAX
+        from .jax import backend_for
 
-        return JAX
+        return backend_for(array, *others)
+    if array_api_compat.is_torch_array(array):
+        from .torch import ON_CPU, ON_GPU
+
+        return ON_CPU if array.device.type == "cpu" else ON_GPU
     return _generic(array_api_compat.array_namespace(array))
 
 

@@ -4,33 +4,32 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import array_api_compat
 import numpy as np
 
-from .records import Array, DType, Shape, T, tree_map
+from .records import Array, DType, Shape, T, leaves, tree_map
 
 Pick: TypeAlias = Callable[[Array], Array]
 """Takes some fits from an array whose leading axes index fits. An axis of size 1 is shared."""
 
 
-class Tiling(NamedTuple):
-    """How a pass over the data is cut up."""
-
-    block_rows: int
-    """Rows summed in one run. Rounding error grows with it, and overhead shrinks."""
-    elements: float
-    """Data worked on at once."""
-
-
 class Backend:
     """An array namespace, extended with the primitives."""
 
+    working_elements: float = 2**22
+    """Data that a pass works on at once."""
+    blocks_at_once: float = 32
+    """Blocks that it takes at once. Their sums may be added in sequence, which costs accuracy."""
     solved_elements: float = 2**22
     """Entries in the moments of the fits that are solved together."""
-    redone_elements: float = 2**20
-    """Data in the fits that `redo` takes at once."""
+    redone_elements: float = 2**22
+    """Data in the fits that `redo` takes at once..."""
+    least_redone: float = 0
+    """...unless that is less than this share of them."""
+    devices: int = 1
+    """How many devices the arrays are spread over."""
 
     def __init__(self, namespace: Any) -> None:
         self.namespace = namespace
@@ -55,6 +54,29 @@ class Backend:
     def may_be_any(self, flags: Array) -> bool:
         """False only if it is known that no flag is set."""
         return self.is_traced(flags) or bool(self.any(flags))
+
+    def on_platform(self, function: Callable[["Backend"], T], elements: float) -> T:
+        """The function of the back end that suits the hardware, for work on this much data."""
+        return function(self)
+
+    # Derivatives
+
+    def differentiable(
+        self, value: Callable[..., T], local: Callable[..., T], *args: Any, batches: bool
+    ) -> T:
+        """`value(self, *args)`, with the derivatives of `local(self, that value, *args)`.
+
+        If `batches`, `value` takes one more leading axis on every array as more fits.
+        """
+        return value(self, *args)
+
+    def with_value(self, expression: Array, value: Array | float) -> Array:
+        """An array with the derivatives of the one and the value of the other."""
+        return self.zeros_like(expression) + value
+
+    def solve_identity(self, matrix: Array, vector: Array) -> Array:
+        """Solve a system whose matrix is the identity in value, but not in its derivatives."""
+        return self.linalg.solve(matrix, vector[..., None])[..., 0]
 
     # Making arrays
 
@@ -186,9 +208,7 @@ class Backend:
 
     def reduce(self, add: Callable[[T, T], T], terms: T, axis: int) -> T:
         """Add up the entries along an axis of a record whose arrays have one shape."""
-        shapes: list[Shape] = []
-        tree_map(lambda a: shapes.append(a.shape), terms)
-        count, rest = shapes[0][axis], []
+        count, rest = leaves(terms)[0].shape[axis], []
         if count == 0:
             return tree_map(lambda a: self.sum(a, axis=axis), terms)
 
@@ -204,9 +224,15 @@ class Backend:
 
     # Products
 
-    def tiling(self, columns: int, dtype: DType) -> Tiling:
-        """How to cut up a pass that makes cross products of this many columns."""
-        return Tiling(block_rows(columns, self.finfo(dtype).bits), 2**20)
+    def block_rows(self, columns: int, dtype: DType) -> int:
+        """Short blocks keep sums accurate; wide data needs long ones to keep products fast."""
+        if self.finfo(dtype).bits == 64:
+            return min(max(256, 8 * columns), 2048)
+        return min(max(64, 4 * columns), 256)
+
+    def fuses(self, columns: int) -> bool:
+        """Whether `cross_products` of this many columns makes no copy of them."""
+        return False
 
     def matvec(self, matrix: Array, vector: Array) -> Array:
         """`(..., r, c)` times `(..., c)`; one matrix product where the matrix is shared."""
@@ -242,9 +268,15 @@ class Backend:
             )
             weight = self.full(z.shape[:-2], z.shape[-2], dtype=z.dtype, device=self.device(z))
         else:
-            w_or_ones, zz, weight = w, self.matmul((z * w[..., None]).mT, z), self.sum(w, axis=-1)
+            w_or_ones, zz, weight = w, (z * w[..., None]).mT @ z, self.sum(w, axis=-1)
         targets = self.target_products(z, y - y_shift[..., None], w)
         return weight, self.matvec(z.mT, w_or_ones), zz, *targets
+
+    def residual_products(self, z: Array, v: Array, w: Array, coef: Array) -> tuple[Array, ...]:
+        """`cross_products` of z and `v - z @ coef`, about 0, to be differentiated at fixed `coef`."""
+        v = v - self.matvec(z, coef)
+        zz = (z * w[..., None]).mT @ z
+        return self.sum(w, axis=-1), self.matvec(z.mT, w), zz, *self.target_products(z, v, w)
 
     def target_products(self, z: Array, v: Array, w: Array | None) -> tuple[Array, ...]:
         """The weighted sums of v, z v and v²."""
@@ -266,11 +298,6 @@ class Backend:
 def all_fits(array: Array) -> Array:
     """The `Pick` that takes everything."""
     return array
-
-
-def block_rows(columns: int, bits: int) -> int:
-    """Short blocks keep sums accurate; wide data needs long ones to keep the products fast."""
-    return min(max(256, 8 * columns), 2048) if bits == 64 else min(max(64, 4 * columns), 256)
 
 
 def untiled(part: Shape, tile: Shape, shape: Shape) -> Shape:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .generic import Backend, Tiling, block_rows
+from .generic import Backend
 from .records import Array, DType, Shape, T
 from .threads import thread_map
 
@@ -19,12 +19,14 @@ _BUFFER = 64  # Ufuncs copy rows shorter than this into a buffer, which costs mo
 
 
 class NumPy(Backend):
+    working_elements = 2**18
     solved_elements = 2**18
+    redone_elements = 2**20
 
     def run(self, function: Callable[..., T], *args: Any) -> T:
         with np.errstate(all="ignore"):  # Bad values are reported through each fit's status.
             np.setbufsize(_BUFFER)  # Leaving `errstate` restores it.
-            result = function(self, *args)
+            result: Any = function(self, *args)
         return result[()] if isinstance(result, np.ndarray) else result
 
     def device(self, array: Array) -> None:
@@ -48,9 +50,6 @@ class NumPy(Backend):
         array = array if array.flags.owndata else array.copy("K")
         array[(slice(None),) * axis + (chosen,)] = values
         return array
-
-    def tiling(self, columns: int, dtype: DType) -> Tiling:
-        return Tiling(block_rows(columns, np.finfo(dtype).bits), 2**18)
 
     def matvec(self, matrix: Array, vector: Array) -> Array:
         if _along_fits(matrix):

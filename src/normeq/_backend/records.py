@@ -47,7 +47,15 @@ def tree_map(function: Callable[..., Any], tree: T, *others: Any) -> T:
         fields = vars(node).copy()
         for name in names:
             fields[name] = tree_map(function, fields[name], *(vars(o)[name] for o in others))
-        node = type(node)(**fields)
+        node = object.__new__(type(node))
+        vars(node).update(fields)
     else:
         node = function(node, *others)
     return node
+
+
+def leaves(tree: Any) -> list[Array]:
+    """The arrays in records or tuples."""
+    found: list[Array] = []
+    tree_map(found.append, tree)
+    return found

@@ -43,7 +43,7 @@ def judge(
     """Hold the likely errors against the promise. `weight` is None without an intercept."""
     noise, coef, rss = eq.noise, rounded(solved.coef), xp.abs(solved.rss)
     allowed, eps = promise(xp, coef.dtype), float(xp.finfo(coef.dtype).eps)
-    x_squares, y_squares = xp.abs(xp.diagonal(rounded(eq.xx))), xp.abs(rounded(eq.yy))
+    x_squares, y_squares = eq.x_squares, xp.abs(rounded(eq.yy))
     if isinstance(eq.yy, Wide):
         factor = xp.where(solved.aliased[..., None, :], 0.0, solved.factor)
         design_holds, y_in_range = _aliasing_is_certain(xp, eq, solved, rank_tol), True

@@ -3,7 +3,8 @@
 import functools
 
 from .._backend import Array, Backend, record
-from .rows import Block, Fold, Rows
+from .rows import Rows
+from .source import Block, Fold, Plan, Source
 from .status import Status, flag
 
 
@@ -18,9 +19,9 @@ class Anchor:
     status: Array  # What the weights alone say.
 
 
-def find_anchor(xp: Backend, rows: Rows) -> Anchor:
+def find_anchor(xp: Backend, rows: Source) -> Anchor:
     """Without weights, the median of three rows; with them, the heaviest row."""
-    if not rows.is_weighted:
+    if isinstance(rows, Rows) and not rows.is_weighted:
         three = (0, rows.n // 2, rows.n - 1)
         x, y = (
             _median(xp, *(xp.astype(a[..., i, :], rows.dtype, copy=False) for i in three))
@@ -31,16 +32,15 @@ def find_anchor(xp: Backend, rows: Rows) -> Anchor:
             x[..., None, :], y, xp.ones_like(status, dtype=y.dtype), status + rows.n, status
         )
 
-    def heaviest(block: Block) -> tuple[Array, ...]:
-        w = block.w
+    def heaviest(xp: Backend, block: Block) -> tuple[Array, ...]:
+        w: Array = block.w
         counts = (xp.count_nonzero(kind, axis=-1) for kind in (w != 0, w < 0, ~xp.isfinite(w)))
         row = xp.argmax(w, axis=-1, keepdims=True)
         x = xp.take_along_axis(block.x, row[..., None], axis=-2)[..., 0, :]
         w, y = (xp.take_along_axis(a, row, axis=-1)[..., 0] for a in (w, block.y))
         return w, x, y, *counts
 
-    tiling = (2**14, xp.tiling(rows.k, rows.dtype).elements)
-    w, x, y, count, negative, nonfinite = rows.fold(xp, tiling, heaviest, how=_HEAVIEST)
+    w, x, y, count, negative, nonfinite = rows.fold(xp, Plan(2**14), heaviest, how=_HEAVIEST)
     status = functools.reduce(
         xp.maximum,
         (

@@ -22,10 +22,12 @@ def charge_for_cast(xp: Backend, s: Solution, cast: Cast) -> Solution:
     root_count = xp.sqrt(xp.astype(design.count, s.coef.dtype))
 
     def rounding(mean: Array, spread: Array, reach: Array, limit: float) -> Array:
-        """The root mean square error of a column. No value is further than `reach` from its mean."""
+        """The rms error of a column in which no value is further than `reach` from the mean."""
         return xp.where(xp.abs(mean) + reach > limit, half_eps * xp.hypot(mean, spread), 0.0)
 
-    y_spread = xp.hypot(s.fitted_rms, s.residual_rms)
+    y_spread, residual_rms = (
+        s.unit * xp.sqrt(a) for a in (s.explained + s.unexplained, s.unexplained)
+    )
     x_error = rounding(
         design.shift, design.spread, design.spread * root_count[..., None], cast.x_limit
     )
@@ -35,7 +37,7 @@ def charge_for_cast(xp: Backend, s: Solution, cast: Cast) -> Solution:
     factor = xp.where(design.aliased[..., None, :], 0.0, design.factor)
     standard = factor * design.spread[..., None]
     through_line = (xp.inner(xp.abs(s.coef), x_error) + y_error)[..., None]
-    through_residuals = xp.matvec(xp.abs(standard @ factor.mT), x_error) * s.residual_rms[..., None]
+    through_residuals = xp.matvec(xp.abs(standard @ factor.mT), x_error) * residual_rms[..., None]
     error = xp.sqrt(xp.inner(standard, standard)) * through_line + through_residuals
 
     terms = xp.concat([xp.abs(s.coef) * design.spread, y_spread[..., None]], axis=-1)

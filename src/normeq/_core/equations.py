@@ -1,5 +1,6 @@
 """The normal equations of a model, and two ways to solve them."""
 
+from dataclasses import replace
 from typing import Any
 
 from .._backend import Array, Backend, record, tree_map
@@ -20,6 +21,7 @@ class Equations:
     yy: Real
     x_mean: Real  # (..., k)
     y_mean: Real
+    x_squares: Array  # (..., k): the diagonal of `xx`, before any penalty
     stored: Array  # (..., k): each column's sum of squares as it was stored, offset included
     noise: Noise
 
@@ -40,7 +42,7 @@ def normal_equations(xp: Backend, m: Moments, *, has_intercept: bool) -> Equatio
     x_mean, y_mean = m.x_offset + m.x_shift, m.y_offset + m.y_shift
     xx, xy, yy, noise = m.xx, m.xy, m.yy, m.noise
     weight = rounded(m.weight)
-    x_squares = xp.diagonal(rounded(xx)) + weight[..., None] * rounded(x_mean) ** 2
+    stored = xp.abs(xp.diagonal(rounded(xx))) + weight[..., None] * rounded(x_mean) ** 2
     if not has_intercept:
         x_sum = x_mean * m.weight[..., None]
         xx = xx + x_sum[..., None] * x_mean[..., None, :]
@@ -48,8 +50,21 @@ def normal_equations(xp: Backend, m: Moments, *, has_intercept: bool) -> Equatio
         yy = yy + y_mean * y_mean * m.weight
         eps = float(xp.finfo(weight.dtype).eps)
         level = 4 * (eps**2 if isinstance(yy, Wide) else eps)
-        noise = Noise(noise.x + level * x_squares, noise.y + level * rounded(yy), noise.level)
-    return Equations(xx, xy, yy, x_mean, y_mean, xp.abs(x_squares), noise)
+        noise = Noise(noise.x + level * stored, noise.y + level * rounded(yy), noise.level)
+    return Equations(xx, xy, yy, x_mean, y_mean, xp.abs(xp.diagonal(rounded(xx))), stored, noise)
+
+
+def penalised(xp: Backend, equations: Equations, penalty: Array) -> Equations:
+    """The equations with `sum(penalty * coef**2)` added to the sum of squares."""
+    eps, noise = float(xp.finfo(penalty.dtype).eps), equations.noise
+    level = eps**2 if isinstance(equations.yy, Wide) else eps
+    identity = xp.eye(penalty.shape[-1], dtype=penalty.dtype, device=xp.device(penalty))
+    return replace(
+        equations,
+        xx=equations.xx + identity * penalty[..., None],
+        stored=xp.where(penalty > 0, 0.0, equations.stored),  # No penalised column is aliased.
+        noise=Noise(noise.x + 4 * level * penalty, noise.y, noise.level),
+    )
 
 
 def by_cholesky(xp: Backend, equations: Equations) -> Elimination:
@@ -91,7 +106,11 @@ def by_elimination(xp: Backend, equations: Equations, rank_tol: float) -> Elimin
             aliased | ((index == j) & ~kept),
         )
 
-    start = (equations.xx, equations.xy, equations.yy, xp.zeros_like(norm, dtype=xp.bool))
+    # A loop's state keeps its shape, so it starts with every axis that a penalty adds.
+    zero = xp.zeros_like(xp.sum(norm, axis=-1))
+    xy = tree_map(lambda a: a + zero[..., None], equations.xy)
+    yy = tree_map(lambda a: a + zero, equations.yy)
+    start = (equations.xx, xy, yy, xp.zeros_like(norm, dtype=xp.bool))
     xx, coef, rss, aliased = xp.loop(step, norm.shape[-1], start)
     identity = xp.astype(index[:, None] == index, norm.dtype)
     pivots = xp.where(aliased, 1.0, xp.diagonal(xx.hi))

@@ -1,15 +1,15 @@
 """All that a regression needs to know about its rows, in working precision or in double words."""
 
-import functools
+import math
 
 from .._backend import Array, Backend, record, static, tree_map
 from .anchor import Anchor, find_anchor
-from .rows import Block, Rows
+from .source import Block, Plan, Source
 from .status import Status, flag
 from .wide import Real, Wide, rounded, sliced_product, slices, two_sum, widened
 
 # The error of sums and of elimination in double words, in units of eps². Like
-# `Rows.summation_noise`, it is held to account by the property test of the promise.
+# `_summation_noise`, it is held to account by the property test of the promise.
 WIDE_NOISE = 4.0
 _WIDE_COPIES = 8  # A pass in double words holds this many times more data at once.
 
@@ -63,27 +63,26 @@ class Moments:
     units: Units | None
 
 
-def fast_sums(xp: Backend, rows: Rows) -> Sums:
+def fast_sums(xp: Backend, rows: Source) -> Sums:
     """Sums from one pass of ordinary products."""
     anchor = find_anchor(xp, rows)
 
-    def products(block: Block, anchor: Anchor) -> tuple[Array, ...]:
+    def products(xp: Backend, block: Block, anchor: Anchor) -> tuple[Array, ...]:
         w = relative_weights(block, anchor.root_unit)
         return xp.cross_products(block.x, block.y, w, anchor.x, anchor.y)
 
-    tiling = xp.tiling(rows.k, rows.dtype)
-    level = rows.summation_noise(tiling.block_rows) * float(xp.finfo(rows.dtype).eps)
-    return Sums(rows.fold(xp, tiling, products, anchor), anchor, None, level)
+    plan = Plan(xp.block_rows(rows.k, rows.dtype), only_products=True)
+    level = _summation_noise(rows.n, plan.block_rows) * float(xp.finfo(rows.dtype).eps)
+    return Sums(rows.fold(xp, plan, products, anchor), anchor, None, level)
 
 
-def extended_sums(xp: Backend, rows: Rows) -> Sums:
+def extended_sums(xp: Backend, rows: Source) -> Sums:
     """Sums in double words, in any units."""
     info = xp.finfo(rows.dtype)
     # Longer blocks would leave three slices too few bits to cover the significand.
-    tiling = (2048 if info.bits == 64 else 256, min(xp.tiling(rows.k, rows.dtype).elements, 2**19))
-    anchor, units = _survey(xp, rows, tiling)
-    tiling = (tiling[0], tiling[1] / _WIDE_COPIES)
-    gram, xy, yy = rows.fold(xp, tiling, functools.partial(_wide_products, xp), anchor, units)
+    plan = Plan(2048 if info.bits == 64 else 256, _WIDE_COPIES)
+    anchor, units = _survey(xp, rows)
+    gram, xy, yy = rows.fold(xp, plan, _wide_products, anchor, units)
     sums = (gram[..., 0, 0], gram[..., 0, 1:], gram[..., 1:, 1:], xy[..., 0], xy[..., 1:], yy)
     return Sums(sums, anchor, units, WIDE_NOISE * float(info.eps) ** 2)
 
@@ -118,12 +117,22 @@ def relative_weights(block: Block, root_unit: Array) -> Array | None:
     return None if block.w is None else block.w / root_unit[..., None] / root_unit[..., None]
 
 
-def _survey(xp: Backend, rows: Rows, tiling: tuple[int, float]) -> tuple[Anchor, Units]:
+def _summation_noise(n: int, block_rows: float) -> float:
+    """The error of a fold of plain sums, in units of eps times the sum of magnitudes.
+
+    Equal terms round the same way each time, so a running sum of n is off by up to about n/8.
+    That holds within a block, and then among blocks; 5 covers the short sums and the solver.
+    """
+    length = min(block_rows, n)
+    return math.hypot(5, length / 8, math.sqrt(n / length) / 16)
+
+
+def _survey(xp: Backend, rows: Source) -> tuple[Anchor, Units]:
     """Units near the spread of each column, and an anchor near its mean, in those units."""
     anchor = find_anchor(xp, rows)
     info = xp.finfo(rows.dtype)
 
-    def first_moments(block: Block, anchor: Anchor) -> tuple[Array, ...]:
+    def first_moments(xp: Backend, block: Block, anchor: Anchor) -> tuple[Array, ...]:
         # Halves and shares of 1/n: no finite data overflows.
         w = relative_weights(block, anchor.root_unit)
         if w is None:
@@ -135,7 +144,7 @@ def _survey(xp: Backend, rows: Rows, tiling: tuple[int, float]) -> tuple[Anchor,
         spreads = xp.matvec(xp.abs(z), root_share), xp.inner(xp.abs(v), root_share)
         return xp.sum(share, axis=-1), *means, *spreads
 
-    share, x_mean, y_mean, x_spread, y_spread = rows.fold(xp, tiling, first_moments, anchor)
+    share, x_mean, y_mean, x_spread, y_spread = rows.fold(xp, Plan(2048), first_moments, anchor)
 
     def rescaled(point: Array, half_offset: Array, spread: Array) -> tuple[Array, Array]:
         # A spread below the rounding of the values is no use as a unit: they would overflow.

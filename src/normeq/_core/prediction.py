@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from .._backend import Array, Backend
-from .rows import Block
 from .solve import Solution
+from .source import Block
 from .status import has_failed
 
 
@@ -22,12 +22,12 @@ class Score(NamedTuple):
 
 def predict(xp: Backend, s: Solution, x: Array) -> Array:
     """The lines at rows `(..., q, k)`."""
-    return _unless_failed(xp, s, _rise(xp, s, x) + _finite(xp, s, s.y_shift[..., None]))
+    return _unless_failed(xp, s, _rise(xp, s, x) + s.y_shift[..., None])
 
 
 def residuals(xp: Backend, s: Solution, x: Array, y: Array) -> Array:
     """y less the lines. The offset of y cancels before anything is rounded."""
-    return _unless_failed(xp, s, (y - _finite(xp, s, s.y_shift[..., None])) - _rise(xp, s, x))
+    return _unless_failed(xp, s, (y - s.y_shift[..., None]) - _rise(xp, s, x))
 
 
 def score(xp: Backend, s: Solution, rows: Block) -> Score:
@@ -60,18 +60,10 @@ def score(xp: Backend, s: Solution, rows: Block) -> Score:
 
 def _rise(xp: Backend, s: Solution, x: Array) -> Array:
     """The lines less `y_shift`. Aliased columns are left out, whatever they hold."""
-    shift = s.design.shift
-    z = xp.where(
-        s.design.aliased[..., None, :],
-        0.0,
-        x - xp.where(xp.isfinite(shift), shift, 0.0)[..., None, :],
-    )
-    return xp.matvec(z, _finite(xp, s, s.coef)) + _finite(xp, s, s.level[..., None])
-
-
-def _finite(xp: Backend, s: Solution, values: Array) -> Array:
-    """Zeros for a failed fit's numbers, which would reach derivatives that it shares."""
-    return xp.where(has_failed(s.status)[..., None], 0.0, values)
+    z = xp.deviations(x, s.design.shift)
+    if xp.may_be_any(s.design.aliased):
+        z = xp.where(s.design.aliased[..., None, :], 0.0, z)
+    return xp.matvec(z, s.coef) + s.level[..., None]
 
 
 def _unless_failed(xp: Backend, s: Solution, values: Array) -> Array:

@@ -6,31 +6,35 @@ from .._backend import Array, Backend
 from .accuracy import promise
 from .equations import ROUNDING
 from .moments import relative_weights
-from .rows import Block, Rows
 from .solve import Model, Solution
+from .source import Block, Plan, Source
 from .status import Status, flag
 
 
-def refine(xp: Backend, rows: Rows, s: Solution, model: Model) -> Solution:
-    """Regress the residuals on the same design: that corrects the line, and leaves `rss`."""
+def refine(xp: Backend, rows: Source, s: Solution, model: Model) -> Solution:
+    """Regress the residuals on the same design: that corrects the line, and leaves `rss`.
+
+    The solution comes from the fast tier, so its `unit` is 1.
+    """
     design = s.design
 
-    def products(block: Block, s: Solution) -> tuple[Array, ...]:
+    def products(xp: Backend, block: Block, s: Solution) -> tuple[Array, ...]:
         z = xp.deviations(block.x, s.design.shift)
         residuals = block.y - s.y_shift[..., None] - xp.matvec(z, s.coef) - s.level[..., None]
-        return xp.target_products(z, residuals, relative_weights(block, s.design.root_weight))
+        sums = xp.target_products(z, residuals, relative_weights(block, s.design.root_weight))
+        return tuple(a / rows.n for a in sums) if block.w is None else sums
 
-    sums = rows.fold(xp, xp.tiling(rows.k, rows.dtype), products, s)
-    mean, moment, mean_square = sums if rows.is_weighted else (a / rows.n for a in sums)
+    plan = Plan(xp.block_rows(rows.k, rows.dtype))
+    mean, moment, mean_square = rows.fold(xp, plan, products, s)
     mean = mean if model.has_intercept else xp.zeros_like(mean)
     effects = xp.matvec(design.factor.mT, moment - design.offset * mean[..., None])
     step = xp.matvec(design.factor, effects)
-    rms = xp.sqrt(xp.clip(mean_square - mean**2 - xp.inner(effects, effects), min=0.0))
+    unexplained = xp.clip(mean_square - mean**2 - xp.inner(effects, effects), min=0.0)
 
     # Each residual was rounded. That is harmless if they are far larger, or are only rounding.
-    eps = float(xp.finfo(rows.dtype).eps)
+    eps, rms = float(xp.finfo(rows.dtype).eps), xp.sqrt(unexplained)
     terms = s.coef * xp.hypot(design.spread, design.offset)
-    error = eps * xp.sqrt(xp.inner(terms, terms) + s.fitted_rms**2 + s.level**2)
+    error = eps * xp.sqrt(xp.inner(terms, terms) + s.explained + s.level**2)
     is_rounding = rms <= ROUNDING * (error + eps * xp.abs(s.y_shift))
     accurate = (error <= promise(xp, rows.dtype).stderr * rms) | is_rounding
 
@@ -40,6 +44,6 @@ def refine(xp: Backend, rows: Rows, s: Solution, model: Model) -> Solution:
         coef=coef,
         intercept=s.y_shift - xp.inner(design.shift, coef) + level,
         level=level,
-        residual_rms=rms,
+        unexplained=unexplained,
         status=flag(xp, ~accurate, Status.INACCURATE),
     )

@@ -1,39 +1,16 @@
 """The data of many fits, and passes over it in blocks."""
 
+import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, Self
 
 from .._backend import Array, Backend, DType, Pick, Shape, all_fits, record, static, tree_map
-from .wide import Real, total
-
-_BLOCKS_AT_ONCE = 32  # Their sums are added in sequence; `summation_noise` allows for that.
+from .source import SUM, Block, Fold, Plan, Source, Summand, broadcast
 
 
 @record
-class Block:
-    """Some rows of each fit, as floats. An absent row is all zeros, whatever it held."""
-
-    x: Array  # (..., n, k)
-    y: Array  # (..., n)
-    w: Array | None  # (..., n)
-
-
-class Fold(NamedTuple):
-    """How the results of blocks combine: along a first axis, and two at a time."""
-
-    along: Callable[[Backend, Any], Any]
-    pair: Callable[[Backend, Any, Any], Any]
-
-
-SUM = Fold(
-    along=lambda xp, terms: tuple(total(xp, term, 0) for term in terms),
-    pair=lambda xp, a, b: tuple(one + other for one, other in zip(a, b, strict=True)),
-)
-
-
-@record
-class Rows:
+class Rows(Source):
     """The data as it was given. Nothing is cast or copied until a block of it is needed."""
 
     x: Array  # (*batch, n, k)
@@ -58,55 +35,30 @@ class Rows:
 
     @property
     def shape(self) -> Shape:
-        """The shape of the fits: `(*batch, targets)`."""
-        return _broadcast(self.design_shape, _fits(self.y))
+        return broadcast(self.design_shape, _fits(self.y))
 
     @property
     def design_shape(self) -> Shape:
-        """The shape of the distinct weighted designs."""
         shape = (*self.x.shape[:-2], 1)
-        shape = shape if self.w is None else _broadcast(shape, _fits(self.w))
-        return _broadcast(shape, _fits(self.y)) if self.drop_y else shape
-
-    @property
-    def sharing(self) -> float:
-        """How many fits each design serves."""
-        return max(math.prod(self.shape), 1) / max(math.prod(self.design_shape), 1)
+        shape = shape if self.w is None else broadcast(shape, _fits(self.w))
+        return broadcast(shape, _fits(self.y)) if self.drop_y else shape
 
     def with_a_row(self, xp: Backend) -> "Rows":
         """One absent row in place of none. It is as good, and needs no special cases."""
         if self.n:
             return self
-        x, y = (
-            xp.zeros((*a.shape[:-2], 1, a.shape[-1]), dtype=xp.bool, device=xp.device(a))
-            for a in (self.x, self.y)
-        )
-        return Rows(x, y, xp.zeros_like(y), self.dtype)
 
-    def fits_in(self, elements: float, rows: int) -> float:
-        """How many fits make up about this much data, with this many rows of each."""
-        # With fewer targets than this, redoing their design's products would be most of the work.
-        least = min(self.sharing, 8 * self.k + 4)
-        return max(elements / (rows * (1 + self.k / self.sharing)), least)
+        def one_row(a: Array, width: int) -> Array:
+            return xp.zeros((*a.shape[:-2], 1, width), dtype=xp.bool, device=xp.device(a))
 
-    def tile(self, fits: float) -> Shape:
-        """A box of about this many fits that keeps the last axes whole and tiles evenly."""
-        if math.prod(self.shape) <= fits:
-            return self.shape
-        tile: Shape = ()
-        for extent, designs in zip(self.shape[::-1], self.design_shape[::-1], strict=True):
-            # It takes two fits along an axis to see that they share a result.
-            room = max(fits // math.prod(tile), 1 if designs == extent else 2)
-            tile = (math.ceil(extent / math.ceil(extent / room)), *tile)
-        return tile
+        rows = tree_map(lambda a: one_row(a, a.shape[-1]), self)
+        return replace(rows, w=one_row(self.x, 1)) if self.w is None else rows
 
-    def take(self, pick: Pick) -> "Rows":
-        """The rows of some of the fits."""
+    def take(self, pick: Pick) -> Self:
         if pick is all_fits:
             return self
-        x = pick(self.x[..., None, :, :])[..., 0, :, :]
-        y, w = tree_map(lambda a: pick(a.mT).mT, (self.y, self.w))
-        return Rows(x, y, w, self.dtype, self.drop_x, self.drop_y)
+        rest = tree_map(lambda a: pick(a.mT).mT, replace(self, x=None))
+        return replace(rest, x=pick(self.x[..., None, :, :])[..., 0, :, :])
 
     def block(self, xp: Backend, start: Any, count: int, length: int) -> Block:
         """`count` consecutive blocks of `length` rows, along a new first axis if many."""
@@ -119,8 +71,9 @@ class Rows:
             )
             return xp.astype(a, self.dtype, copy=False)
 
+        x = xp.reshape(self.x, (*self.x.shape[:-2], 1, self.n, self.k))  # One axis for targets.
         w = None if self.w is None else cut(self.w).mT
-        return self.cleaned(xp, cut(self.x[..., None, :, :]), cut(self.y).mT, w)
+        return self.cleaned(xp, cut(x), cut(self.y).mT, w)
 
     def cleaned(self, xp: Backend, x: Array, y: Array, w: Array | None) -> Block:
         """A block of these rows, with the absent ones zeroed."""
@@ -136,49 +89,49 @@ class Rows:
         return Block(x, xp.where(present, y, 0.0), xp.where(present, w, 0.0))
 
     def fold(
-        self,
-        xp: Backend,
-        tiling: tuple[int, float],
-        summand: Callable[..., tuple[Real, ...]],
-        *own: Any,
-        how: Fold = SUM,
-    ) -> tuple[Real, ...]:
-        """Combine `summand(block, *own)` over all rows. `own` holds values for each fit."""
-        length, elements = min(tiling[0], self.n), tiling[1]
+        self, xp: Backend, plan: Plan, summand: Summand, *own: Any, how: Fold = SUM
+    ) -> tuple[Any, ...]:
+        if not plan.copies:
+            return summand(xp, self.block(xp, 0, 1, self.n), *own)
+        parts = math.gcd(self.n, xp.devices) if plan.block_rows < self.n else 1
+        if parts == 1:
+            return self._fold_locally(xp, plan, summand, own, how)
+        # Rows may be spread over the devices. As a batch, each one's share stays where it is.
+        shares = tree_map(lambda a: xp.blocks(a, 0, parts, self.n // parts), self)
+        own = tree_map(lambda a: a[None, ...], own)
+        return how.along(xp, shares._fold_locally(xp, plan, summand, own, how))
+
+    def _fold_locally(self, xp: Backend, plan: Plan, summand: Summand, own: Any, how: Fold) -> Any:
+        size = math.prod(self.shape) * self.n * (1 + self.k / self.sharing) * plan.copies
+        return xp.on_platform(lambda xp: self._fold_tiles(xp, plan, summand, own, how), size)
+
+    def _fold_tiles(self, xp: Backend, plan: Plan, summand: Summand, own: Any, how: Fold) -> Any:
+        length = int(min(plan.block_rows, self.n))
         count, remainder = divmod(self.n, length)
+        elements = xp.working_elements / plan.copies
+        elements = math.inf if plan.only_products and xp.fuses(self.k) else elements
         if self.sharing > 1:  # Rows of y are long, and memory is read fastest along them.
             fits = self.fits_in(2 * elements, length)
         else:
-            fits = self.fits_in(elements, length * min(count, _BLOCKS_AT_ONCE))
+            fits = self.fits_in(elements, length * min(count, xp.blocks_at_once))
 
         def of_fits(pick: Pick) -> Any:
             rows, values = self.take(pick), tree_map(pick, own)
 
             def of_blocks(first: Any, size: int, repeated: Any, length_: int = length) -> Any:
-                terms = summand(rows.block(xp, first * length, size, length_), *values)
-                if size == 1:
-                    return terms
-                if repeated is not None:
+                terms = summand(xp, rows.block(xp, first * length, size, length_), *values)
+                if repeated is not None and size > 1:
                     terms = tree_map(lambda a: _zero_before(xp, a, repeated), terms)
-                return how.along(xp, terms)
+                return terms if size == 1 else how.along(xp, terms)
 
             room = rows.fits_in(elements, length) / max(math.prod(rows.shape), 1)
-            size = count if math.isinf(room) else max(int(min(room, _BLOCKS_AT_ONCE)), 1)
-            result = xp.fold_blocks(of_blocks, lambda a, b: how.pair(xp, a, b), count, size)
-            if remainder:
-                result = how.pair(xp, result, of_blocks(count, 1, None, remainder))
-            return result
+            size = count if math.isinf(room) else max(int(min(room, xp.blocks_at_once)), 1)
+            add = functools.partial(how.pair, xp)
+            result = xp.fold_blocks(of_blocks, add, count, size)
+            return add(result, of_blocks(count, 1, None, remainder)) if remainder else result
 
-        return xp.map_fits(of_fits, self.shape, self.tile(fits))
-
-    def summation_noise(self, block_rows: int) -> float:
-        """The error of a `fold` of plain sums, in units of eps times the sum of magnitudes.
-
-        Equal terms round the same way each time, so a running sum of n is off by up to about n/8.
-        That holds within a block, and then among blocks; 5 covers the short sums and the solver.
-        """
-        length = min(block_rows, self.n)
-        return math.hypot(5, length / 8, math.sqrt(self.n / length) / 16)
+        shape = self.shape_with(own)
+        return xp.map_fits(of_fits, shape, self.tile(fits, shape))
 
 
 def _zero_before(xp: Backend, a: Array, start: Array) -> Array:
@@ -188,7 +141,3 @@ def _zero_before(xp: Backend, a: Array, start: Array) -> Array:
 
 def _fits(a: Array) -> Shape:
     return (*a.shape[:-2], a.shape[-1])
-
-
-def _broadcast(a: Shape, b: Shape) -> Shape:
-    return tuple(n if m == 1 else m for m, n in zip(a, b, strict=True))

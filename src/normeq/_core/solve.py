@@ -1,10 +1,11 @@
 """From moments to a fitted line. Every kind of fit comes through here."""
 
+import math
 from dataclasses import replace
 
 from .._backend import Array, Backend, record, static
 from .accuracy import judge
-from .equations import by_cholesky, by_elimination, normal_equations
+from .equations import by_cholesky, by_elimination, normal_equations, penalised
 from .moments import Moments, Units
 from .status import Status, flag
 from .wide import Wide, dot, rounded
@@ -16,6 +17,9 @@ class Model:
 
     has_intercept: bool = static(default=True)
     rank_tol: float = static(default=0.0)
+    has_ridge: bool = static(default=False)
+    minimum_norm: bool = static(default=False)
+    extended: bool = static(default=False)
 
 
 @record
@@ -49,15 +53,19 @@ class Solution:
     intercept: Array
     y_shift: Array
     level: Array
-    fitted_rms: Array  # About the mean.
-    residual_rms: Array
+    unit: Array  # A power of two that keeps the next two in range.
+    explained: Array  # The mean square of y about its mean, less the next; over `unit**2`.
+    unexplained: Array  # The mean square of the residuals, over `unit**2`.
     coef_is_accurate: Array
     status: Array
 
 
-def solve(xp: Backend, moments: Moments, model: Model) -> Solution:
+def solve(xp: Backend, moments: Moments, model: Model, ridge: Array | None) -> Solution:
     """Solve the normal equations in the precision that the moments come in."""
     equations = normal_equations(xp, moments, has_intercept=model.has_intercept)
+    if ridge is not None:
+        penalty, overflow = _penalty(xp, moments, ridge)
+        equations = penalised(xp, equations, penalty)
     if isinstance(moments.weight, Wide):
         solved = by_elimination(xp, equations, model.rank_tol)
     else:
@@ -67,8 +75,15 @@ def solve(xp: Backend, moments: Moments, model: Model) -> Solution:
 
     n_aliased = xp.count_nonzero(solved.aliased, axis=-1)
     interpolates = moments.count + n_aliased <= coef.shape[-1] + model.has_intercept
-    rss = xp.where(interpolates | (solved.rss < 0), 0.0, solved.rss)
+    explained, rss, data_status = solved.explained, solved.rss, moments.status
     accurate = verdict.coef & (verdict.rss | interpolates)
+    if ridge is not None:
+        paid, coef = xp.inner(coef * penalty, coef), coef / overflow
+        explained, rss, accurate = explained + paid, rss - paid, verdict.coef
+        interpolates = interpolates & (ridge == 0)
+        is_bad = ~((ridge >= 0) & (ridge < math.inf))
+        data_status = xp.maximum(data_status, flag(xp, is_bad, Status.BAD_WEIGHTS))
+    rss = xp.where(interpolates | (rss < 0), 0.0, rss)
     status = xp.maximum(
         flag(xp, n_aliased > 0, Status.RANK_DEFICIENT), flag(xp, ~accurate, Status.INACCURATE)
     )
@@ -80,13 +95,17 @@ def solve(xp: Backend, moments: Moments, model: Model) -> Solution:
         x_shift, x_offset, y_shift, level, intercept = map(
             xp.zeros_like, (x_shift, x_offset, y_shift, level, intercept)
         )
+
+    def per_design(a: Array) -> Array:
+        return xp.broadcast_to(a, (*verdict.design.shape, *a.shape[verdict.design.ndim :]))
+
     root_weight = xp.sqrt(weight)
     design = Design(
-        count=xp.broadcast_to(moments.count, verdict.design.shape),
-        root_weight=xp.broadcast_to(root_weight * moments.root_unit, verdict.design.shape),
-        shift=x_shift,
-        offset=x_offset,
-        spread=xp.sqrt(xp.abs(xp.diagonal(rounded(equations.xx))) / weight[..., None]),
+        count=per_design(moments.count),
+        root_weight=per_design(root_weight * moments.root_unit),
+        shift=per_design(x_shift),
+        offset=per_design(x_offset),
+        spread=per_design(xp.sqrt(equations.x_squares / weight[..., None])),
         aliased=solved.aliased,
         factor=solved.factor * root_weight[..., None, None],
         is_accurate=verdict.design,
@@ -95,14 +114,28 @@ def solve(xp: Backend, moments: Moments, model: Model) -> Solution:
         design=design,
         coef=coef,
         intercept=intercept,
-        y_shift=xp.broadcast_to(y_shift, level.shape),
+        y_shift=xp.broadcast_to(y_shift, rss.shape),
         level=level,
-        fitted_rms=xp.sqrt(xp.abs(solved.explained) / weight),
-        residual_rms=xp.sqrt(rss / weight),
+        unit=xp.ones_like(rss),
+        explained=xp.abs(explained) / weight,
+        unexplained=rss / weight,
         coef_is_accurate=verdict.coef,
-        status=xp.maximum(status, moments.status),
+        status=xp.maximum(status, data_status),
     )
     return solution if moments.units is None else _in_units(xp, solution, moments.units)
+
+
+def _penalty(xp: Backend, moments: Moments, ridge: Array) -> tuple[Array, Array]:
+    """Each column's penalty in the units of the moments, and the factor that it was capped by.
+
+    Beyond the cap a column no longer affects the others, and its slope falls as 1 / penalty.
+    """
+    root = (xp.sqrt(ridge) / moments.root_unit)[..., None] * xp.ones_like(moments.x_shift)
+    if moments.units is None:
+        return root**2, xp.ones_like(root)
+    cap = float(xp.finfo(root.dtype).eps) ** -2.25
+    root = root / moments.units.x
+    return xp.where(root > cap, cap, root) ** 2, xp.where(root > cap, root / cap, 1.0) ** 2
 
 
 def _in_units(xp: Backend, s: Solution, units: Units) -> Solution:
@@ -118,14 +151,14 @@ def _in_units(xp: Backend, s: Solution, units: Units) -> Solution:
     coef = xp.where(s.coef == 0, 0.0, s.coef * ratio)
     in_range = xp.isfinite(coef) & (ratio >= float(xp.finfo(ratio.dtype).smallest_normal))
     lost = ~xp.all(in_range | (s.coef == 0), axis=-1)
-    return Solution(
+    return replace(
+        s,
         design=design,
         coef=coef,
         intercept=s.intercept * units.y,
         y_shift=s.y_shift * units.y,
         level=s.level * units.y,
-        fitted_rms=s.fitted_rms * units.y,
-        residual_rms=s.residual_rms * units.y,
+        unit=s.unit * units.y,
         coef_is_accurate=s.coef_is_accurate & ~lost,
         status=xp.maximum(s.status, flag(xp, lost, Status.INACCURATE)),
     )

@@ -8,15 +8,19 @@ from .status import has_failed
 
 
 def coef(xp: Backend, s: Solution, model: Model) -> Array:
-    return xp.where(s.design.aliased | has_failed(s.status)[..., None], math.nan, s.coef)
+    return xp.where(left_out(xp, s, model) | has_failed(s.status)[..., None], math.nan, s.coef)
 
 
 def aliased(xp: Backend, s: Solution, model: Model) -> Array:
-    return s.design.aliased & ~has_failed(s.status)[..., None]
+    return left_out(xp, s, model) & ~has_failed(s.status)[..., None]
 
 
 def intercept(xp: Backend, s: Solution, model: Model) -> Array:
     return unless_failed(xp, s, s.intercept)
+
+
+def status(xp: Backend, s: Solution, model: Model) -> Array:
+    return s.status + 0  # A copy, as the array may be writable.
 
 
 def n_obs(xp: Backend, s: Solution, model: Model) -> Array:
@@ -29,30 +33,45 @@ def rank(xp: Backend, s: Solution, model: Model) -> Array:
 
 
 def df_resid(xp: Backend, s: Solution, model: Model) -> Array:
-    return s.design.count - rank(xp, s, model)
+    df = s.design.count - rank(xp, s, model)
+    return xp.clip(df, min=0) if model.has_ridge else df
 
 
 def rss(xp: Backend, s: Solution, model: Model) -> Array:
-    return unless_failed(xp, s, (s.residual_rms * s.design.root_weight) ** 2)
+    scale = s.unit * s.design.root_weight
+    return unless_failed(xp, s, s.unexplained * scale * scale)
 
 
 def sigma(xp: Backend, s: Solution, model: Model) -> Array:
-    df = xp.astype(df_resid(xp, s, model), s.coef.dtype)
-    root_rss = s.residual_rms * s.design.root_weight
-    return unless_failed(xp, s, ratio(xp, root_rss, xp.sqrt(df)))
+    scale = s.unit * s.design.root_weight
+    df = freedom(xp, s, model)
+    return where_free(xp, s, df, root(xp, s.unexplained / xp.clip(df, min=1.0)) * scale)
 
 
 def r2(xp: Backend, s: Solution, model: Model) -> Array:
-    return unless_failed(
-        xp, s, ratio(xp, s.fitted_rms, xp.hypot(s.fitted_rms, s.residual_rms)) ** 2
-    )
+    return unless_failed(xp, s, ratio(xp, s.explained, s.explained + s.unexplained))
 
 
 def r2_adj(xp: Backend, s: Solution, model: Model) -> Array:
-    df = xp.astype(df_resid(xp, s, model), s.coef.dtype)
+    df = freedom(xp, s, model)
     slopes = xp.astype(rank(xp, s, model) - int(model.has_intercept), s.coef.dtype)
-    unexplained = ratio(xp, s.residual_rms, xp.hypot(s.fitted_rms, s.residual_rms)) ** 2
-    return r2(xp, s, model) - ratio(xp, unexplained * slopes, df)
+    expected = s.unexplained * slopes / xp.clip(df, min=1.0)
+    return where_free(xp, s, df, ratio(xp, s.explained - expected, s.explained + s.unexplained))
+
+
+def left_out(xp: Backend, s: Solution, model: Model) -> Array:
+    """The columns that have no slope."""
+    return xp.zeros_like(s.design.aliased) if model.minimum_norm else s.design.aliased
+
+
+def freedom(xp: Backend, s: Solution, model: Model) -> Array:
+    """The degrees of freedom that the noise is estimated with, as floats. A ridge leaves none."""
+    return xp.astype(df_resid(xp, s, model), s.coef.dtype) * float(not model.has_ridge)
+
+
+def where_free(xp: Backend, s: Solution, df: Array, values: Array) -> Array:
+    """The values, with NaN for the fits that failed or have no freedom."""
+    return xp.where(has_failed(s.status) | (df < 1), math.nan, values)
 
 
 def unless_failed(xp: Backend, s: Solution, values: Array) -> Array:
@@ -63,3 +82,8 @@ def unless_failed(xp: Backend, s: Solution, values: Array) -> Array:
 def ratio(xp: Backend, a: Array, b: Array) -> Array:
     """`a / b` where b is positive, and NaN elsewhere, in a way that keeps derivatives finite."""
     return xp.where(b > 0, a / xp.where(b > 0, b, 1.0), math.nan)
+
+
+def root(xp: Backend, a: Array) -> Array:
+    """The square root, with a derivative of 0 at 0. A rounding error below 0 counts as 0."""
+    return xp.where(a <= 0, 0.0, xp.sqrt(xp.where(a <= 0, 1.0, a)))

@@ -17,7 +17,7 @@ class Status(enum.IntEnum):
     NONFINITE = 3
     """A row that counts holds NaN or infinity. The numbers are NaN."""
     BAD_WEIGHTS = 4
-    """A weight is negative. The numbers are NaN."""
+    """A weight is negative, or the ridge is not a finite number from 0 up. The numbers are NaN."""
     TOO_FEW_ROWS = 5
     """No row counts. The numbers are NaN."""
 

@@ -3,87 +3,97 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from .._backend import Array, Backend, Pick, T, tree_map
 from .moments import Sums, centred, extended_sums, fast_sums
 from .refine import refine
-from .rows import Rows
 from .solve import Model, Solution, solve
+from .source import Source
 from .status import Status
 
+_WIDE_COPIES = 4  # Solving in double words holds this many times more at once.
 
-def estimate(xp: Backend, rows: Rows, model: Model, *, extended: bool) -> Solution:
-    """Fit every model in `rows`."""
-    if extended:
-        return xp.run(_extended, rows, model)
-    solution = xp.run(_fast, rows, model)
-    if xp.may_be_any(_is_inaccurate(solution)):
-        solution = xp.run(_mended, rows, model, solution)
+
+def estimate(xp: Backend, rows: Source, model: Model, ridge: Array | None) -> Solution:
+    """Fit every model in `rows`, with each ridge."""
+    if model.extended:
+        return xp.run(_extended, rows, model, ridge)
+    solution = xp.run(_fast, rows, model, ridge)
+    if xp.may_be_any(xp.run(_is_inaccurate, solution)):
+        solution = xp.run(_mended, rows, model, ridge, solution)
     return solution
 
 
-def _fast(xp: Backend, rows: Rows, model: Model) -> Solution:
-    def of_tile(rows: Rows) -> Solution:
-        return xp.for_each_fit(_solved, rows.shape, rows.k, fast_sums(xp, rows), model)
+def _fast(xp: Backend, rows: Source, model: Model, ridge: Array | None) -> Solution:
+    def of_fits(pick: Pick) -> Solution:
+        some = rows.take(pick)
+        sums = fast_sums(xp, some)
+        return xp.for_each_fit(_solved, some.shape, some.k, sums, model, tree_map(pick, ridge))
 
-    return _in_tiles(xp, rows, of_tile, 1)
-
-
-def _extended(xp: Backend, rows: Rows, model: Model) -> Solution:
-    return _in_tiles(xp, rows, lambda rows: _solved(xp, extended_sums(xp, rows), model), 4)
+    return _in_tiles(xp, rows, ridge, of_fits, 1)
 
 
-def _solved(xp: Backend, sums: Sums, model: Model) -> Solution:
-    return solve(xp, centred(xp, sums), model)
+def _extended(xp: Backend, rows: Source, model: Model, ridge: Array | None) -> Solution:
+    def of_fits(pick: Pick) -> Solution:
+        return _solved(xp, extended_sums(xp, rows.take(pick)), model, tree_map(pick, ridge))
+
+    return _in_tiles(xp, rows, ridge, of_fits, _WIDE_COPIES)
 
 
-def _in_tiles(xp: Backend, rows: Rows, method: Callable[[Rows], Solution], copies: int) -> Solution:
-    tile = rows.tile(max(xp.fits_at_once(rows.k, rows.sharing) / copies, 1))
-    return xp.map_fits(lambda pick: method(rows.take(pick)), rows.shape, tile)
-
-
-def _mended(xp: Backend, rows: Rows, model: Model, solution: Solution) -> Solution:
+def _mended(xp: Backend, rows: Source, model: Model, ridge: Any, solution: Solution) -> Solution:
     """Refine the fits whose `rss` alone is in doubt; redo those still in doubt in double words."""
 
     def mend(pick: Pick) -> Solution:
-        some, s = rows.take(pick), tree_map(pick, solution)
-        only_rss = _is_inaccurate(s) & s.coef_is_accurate
-        s = _redo(xp, only_rss, some, s, lambda r, s: refine(xp, r, s, model))
-        return _redo(xp, _is_inaccurate(s), some, s, lambda r, _: _extended(xp, r, model))
+        some, (own_ridge, s) = rows.take(pick), tree_map(pick, (ridge, solution))
 
-    return xp.redo(_is_inaccurate(solution), mend, solution, *_chunks(xp, rows))
+        def refined(pick: Pick, before: Solution) -> Solution:
+            return refine(xp, some.take(pick), before, model)
+
+        def extended(pick: Pick, before: Solution) -> Solution:
+            return _extended(xp, some.take(pick), model, tree_map(pick, own_ridge))
+
+        if ridge is None:
+            s = _redo(xp, _is_inaccurate(xp, s) & s.coef_is_accurate, some, s, refined)
+        return _redo(xp, _is_inaccurate(xp, s), some, s, extended)
+
+    return xp.redo(_is_inaccurate(xp, solution), mend, solution, *rows.chunks(xp))
 
 
-def _is_inaccurate(solution: Solution) -> Array:
+def _solved(xp: Backend, sums: Sums, model: Model, ridge: Array | None) -> Solution:
+    return solve(xp, centred(xp, sums), model, ridge)
+
+
+def _in_tiles(
+    xp: Backend, rows: Source, ridge: Any, of_fits: Callable[[Pick], Solution], copies: int
+) -> Solution:
+    shape = rows.shape_with(ridge)
+    copies *= max(math.prod(shape), 1) // max(math.prod(rows.shape), 1) or 1
+    fits = max(xp.fits_at_once(rows.k, rows.sharing) / copies, 1)
+    return xp.map_fits(of_fits, shape, rows.tile(fits, shape))
+
+
+def _is_inaccurate(xp: Backend, solution: Solution) -> Array:
     return solution.status == Status.INACCURATE.value
 
 
 def _redo(
     xp: Backend,
     flags: Array,
-    rows: Rows,
+    rows: Source,
     old: Solution,
-    method: Callable[[Rows, Solution], Solution],
+    method: Callable[[Pick, Solution], Solution],
 ) -> Solution:
     """Apply a method to the flagged fits. Any others that it meets stay as they were."""
 
     def compute(pick: Pick) -> Solution:
-        before = tree_map(pick, old)
-        after = method(rows.take(pick), before)
+        before: Any = tree_map(pick, old)
+        after: Any = method(pick, before)
         design = _where(xp, before.design.is_accurate, before.design, after.design)
         targets = _where(xp, pick(flags), replace(after, design=None), replace(before, design=None))
         return replace(targets, design=design)
 
-    return xp.redo(flags, compute, old, *_chunks(xp, rows))
-
-
-def _chunks(xp: Backend, rows: Rows) -> tuple[int, int]:
-    """The axis along which to choose fits, and how many positions of it to take at once."""
-    # Choosing among designs keeps each with all its targets, so that it is factored once.
-    extents = rows.design_shape if math.prod(rows.design_shape) > 1 else rows.shape
-    axis = extents.index(max(extents))
-    share = rows.fits_in(xp.redone_elements, rows.n) / max(math.prod(rows.shape), 1)
-    return axis, math.ceil(share * rows.shape[axis])
+    return xp.redo(flags, compute, old, *rows.chunks(xp))
 
 
 def _where(xp: Backend, flags: Array, a: T, b: T) -> T:

@@ -12,10 +12,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from .generic import Backend
-from .records import Array, DType, Shape, T
+from ..generic import Backend
+from ..records import Array, DType, Shape, T
+from .transforms import fenced
 
 
 class Entries:
@@ -58,6 +58,12 @@ class Entrywise(Backend):
     def zeros(self, shape: Shape, *, dtype: DType, device: None) -> Entries:
         return Entries(np.full(shape, np.zeros((), dtype).item(), object), dtype)
 
+    def eye(self, size: int, *, dtype: DType, device: None) -> Entries:
+        return Entries(np.eye(size).astype(object), dtype)
+
+    def ones_like(self, a: Entries) -> Entries:
+        return Entries(np.full(a.shape, 1.0, object), a.dtype)
+
     def zeros_like(self, a: Entries) -> Entries:
         return self.zeros(a.shape, dtype=a.dtype, device=None)
 
@@ -91,7 +97,7 @@ def entrywise(xp: Backend, function: Callable[..., T], fit_axes: int, *args: Any
     def on_entries(entries: list[list[Array]]) -> list[list[Array]]:
         given = zip(entries, arrays, strict=True)
         apart = (Entries(_boxed(items, a.shape[fit_axes:]), a.dtype) for items, a in given)
-        results = function(Entrywise(jnp), *tree.unflatten(apart))
+        results = function(Entrywise(jnp), *jax.tree.unflatten(tree, apart))
         return [list(a.items.flat) for a in jax.tree.leaves(results)]
 
     def together(entries: list[Array], like: Array) -> Array:
@@ -100,19 +106,7 @@ def entrywise(xp: Backend, function: Callable[..., T], fit_axes: int, *args: Any
 
     entries = [jnp.unstack(a.reshape(*a.shape[:fit_axes], -1), axis=-1) for a in arrays]
     shapes, result = jax.tree.flatten(jax.eval_shape(functools.partial(function, xp), *args))
-    return result.unflatten(map(together, fenced(on_entries, entries), shapes))
-
-
-def fenced(function: Callable[[Any], T], argument: Any) -> T:
-    """A call that XLA cannot fuse with strided reads and writes, which would stop it vectorising.
-
-    On a CPU, `optimization_barrier` alone is gone before fusion; the branch that it hides is not.
-    """
-
-    def never(argument: Any) -> Any:
-        return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, argument))
-
-    return lax.cond(lax.optimization_barrier(True), function, never, argument)
+    return jax.tree.unflatten(result, map(together, fenced(on_entries, entries), shapes))
 
 
 def _boxed(entries: Any, shape: Shape) -> Any:

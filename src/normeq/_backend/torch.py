@@ -1,0 +1,104 @@
+"""PyTorch: autograd, and products that neither autocast nor TF32 can shorten."""
+
+import contextlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import array_api_compat.torch
+import torch
+from torch.autograd import forward_ad
+
+from .generic import Backend
+from .records import Array, Shape, T, leaves, tree_map
+
+_STACKED_COLUMNS = 12  # Up to here, one product of [1, x, y] beats one for each part.
+_SMALL_MATRIX = 8  # Up to here, a loop over columns beats LAPACK, given...
+_MANY_FITS = 1024  # ...this many fits.
+
+
+class Torch(Backend):
+    working_elements = 2**20
+    solved_elements = 2**20
+
+    def run(self, function: Callable[..., T], *args: Any) -> T:
+        device = leaves(args)[0].device.type
+        flags = {"cpu": torch.backends.mkldnn, "cuda": torch.backends.cuda}.get(device)
+        is_shortened = flags is not None and flags.matmul.fp32_precision in ("tf32", "bf16")
+        products = _Float64Products() if is_shortened else contextlib.nullcontext()
+        with torch.autocast(device, enabled=False), products:
+            return function(self, *args)
+
+    def differentiable(
+        self, value: Callable[..., T], local: Callable[..., T], *args: Any, batches: bool
+    ) -> T:
+        result = value(self, *tree_map(torch.Tensor.detach, args))
+        return self.run(local, result, *args) if any(map(_is_tracked, leaves(args))) else result
+
+    def with_value(self, expression: Array, value: Array | float) -> Array:
+        return expression - expression.detach() + value
+
+    def allocate(self, shape: Shape, like: Array) -> Array:
+        # As in NumPy, later loops then run along the fits.
+        if shape[-1] > _SMALL_MATRIX:
+            return like.new_empty(shape)
+        return like.new_empty(shape[::-1]).permute(*reversed(range(len(shape))))
+
+    def matvec(self, matrix: Array, vector: Array) -> Array:
+        if matrix.shape[-1] > _SMALL_MATRIX:
+            return super().matvec(matrix, vector)
+        return self.inner(matrix, vector[..., None, :])
+
+    def inner(self, a: Array, b: Array) -> Array:
+        if not 0 < a.shape[-1] == b.shape[-1] <= _SMALL_MATRIX:
+            return (a * b).sum(dim=-1)
+        total = a[..., 0] * b[..., 0]
+        for j in range(1, a.shape[-1]):
+            total = torch.addcmul(total, a[..., j], b[..., j])
+        return total
+
+    def cross_products(
+        self, x: Array, y: Array, w: Array | None, x_shift: Array, y_shift: Array
+    ) -> tuple[Array, ...]:
+        *fits, n, k = x.shape
+        if k > _STACKED_COLUMNS or y.shape[:-1] != x.shape[:-2] or w is not None:
+            return super().cross_products(x, y, w, x_shift, y_shift)
+        columns = x.new_empty((*fits, k + 1, n))
+        torch.sub(x.mT, x_shift[..., None], out=columns[..., :k, :])
+        torch.sub(y, y_shift[..., None], out=columns[..., k, :])
+        sums, gram = columns.sum(dim=-1), columns @ columns.mT
+        of_x = sums[..., :k], gram[..., :k, :k]
+        return x.new_full(fits, n), *of_x, sums[..., k], gram[..., k, :k], gram[..., k, k]
+
+    def inverse_cholesky(self, gram: Array) -> Array:
+        *fits, k, _ = gram.shape
+        if k <= _SMALL_MATRIX and math.prod(fits) >= _MANY_FITS and not _is_tracked(gram):
+            return super().inverse_cholesky(gram)
+        upper, failed = torch.linalg.cholesky_ex(gram, upper=True)
+        identity = torch.eye(k, dtype=gram.dtype, device=gram.device)
+        factor = torch.linalg.solve_triangular(upper, identity, upper=True)
+        return torch.where(failed[..., None, None] > 0, math.nan, factor)
+
+
+class TorchOnGpu(Torch):
+    working_elements = 2**27
+    blocks_at_once = math.inf
+    solved_elements = 2**27
+    redone_elements = 2**27
+
+
+class _Float64Products(torch.overrides.TorchFunctionMode):
+    """Multiplies matrices in float64, as the flags that shorten float32 are shared by threads."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__):
+            return func(*(a.double() for a in args)).to(args[0].dtype)
+        return func(*args, **kwargs or {})
+
+
+def _is_tracked(a: Array) -> bool:
+    is_dual = forward_ad.unpack_dual(a).tangent is not None
+    return is_dual or (a.requires_grad and torch.is_grad_enabled())
+
+
+ON_CPU, ON_GPU = Torch(array_api_compat.torch), TorchOnGpu(array_api_compat.torch)

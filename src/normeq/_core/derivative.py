@@ -1,0 +1,123 @@
+"""Derivatives of a solution, to any order, whichever tier found it.
+
+The tiers branch, round and slice, so they are not differentiated. Given their answer, the same fit
+is posed again in coordinates where it is trivial: the residuals are regressed on whitened columns.
+There the Gram matrix is the identity and the slopes are 0, so no conditioning is squared, and
+nothing is factored. That regression is a smooth function of the data which equals the real one.
+"""
+
+from dataclasses import replace
+
+from .._backend import Array, Backend, T, tree_map
+from .moments import relative_weights
+from .solve import Model, Solution
+from .source import AT_ONCE, Block, Source
+from .status import has_failed
+
+
+def linearised(
+    xp: Backend, solution: Solution, rows: Source, model: Model, ridge: Array | None
+) -> Solution:
+    """The solution, as a function of the rows and the ridge near their values."""
+    s = harmless(xp, solution)
+    design = s.design
+    weight, z_sum, zz, r_sum, zr, rr, v_sum, vv = rows.fold(xp, AT_ONCE, _products, s)
+    # What each sum comes to is known, so only its derivatives are computed.
+    weight = xp.with_value(weight, 1.0)
+    z_mean = _mean(xp, z_sum, weight[..., None], model)
+    r_mean, v_mean = (_mean(xp, a, weight, model) for a in (r_sum, v_sum))
+    rr, vv = xp.with_value(rr, s.unexplained), xp.with_value(vv, s.explained + s.unexplained)
+    zz = zz - z_mean[..., None] * z_mean[..., None, :] * weight[..., None, None]
+    whitening = design.factor * _scale(xp, design.spread)[..., None]
+    gram = whitening.mT @ zz @ whitening
+    moment = xp.matvec(whitening.mT, zr - z_mean * (r_mean * weight)[..., None])
+    u_mean = xp.matvec(whitening.mT, z_mean)
+    coef_in_units = s.coef / s.unit[..., None]
+    if ridge is not None:
+        penalty = xp.where(xp.isfinite(ridge), ridge, 0.0) / design.root_weight**2
+        gram = gram + penalty[..., None, None] * xp.gram(design.factor)
+        moment = moment - penalty[..., None] * xp.matvec(design.factor.mT, coef_in_units)
+
+    # Aliased columns take no part, but the relations that explain them move with the data.
+    kept = ~design.aliased
+    identity = xp.eye(rows.k, dtype=rows.dtype, device=xp.device(gram))
+    cross = xp.with_value(xp.where(kept[..., None] & ~kept[..., None, :], gram, 0.0), 0.0)
+    gram = xp.with_value(xp.where(kept[..., None] & kept[..., None, :], gram, 0.0), identity)
+    moment = xp.with_value(xp.where(kept, moment, 0.0), 0.0)
+    step = xp.solve_identity(gram, moment)
+    turn = xp.inverse_cholesky(gram) * xp.sqrt(weight)[..., None, None]
+    if model.minimum_norm:
+        turn = turn - xp.solve_identity(gram[..., None, :, :], cross.mT).mT
+
+    change = xp.matvec(design.factor, step)
+    rss = rr - r_mean**2 * weight - xp.inner(step, moment)
+    if ridge is not None:
+        rss = rss - penalty * xp.inner(change, 2 * coef_in_units + change)
+    change = change * s.unit[..., None]
+    rise = (r_mean - xp.inner(u_mean, step)) * s.unit - xp.inner(design.offset, change)
+    design = replace(
+        design,
+        root_weight=design.root_weight * xp.sqrt(weight),
+        offset=design.offset + z_mean * _scale(xp, design.spread),
+        spread=design.spread * xp.sqrt(xp.with_value(xp.diagonal(zz), 1.0) / weight[..., None]),
+        factor=design.factor @ turn,
+    )
+    return replace(
+        s,
+        design=design,
+        coef=s.coef + change,
+        intercept=s.intercept + (rise - xp.inner(s.design.shift, change)),
+        level=s.level + rise,
+        explained=xp.with_value((vv - rss) / weight - v_mean**2, s.explained),
+        unexplained=xp.with_value(rss / weight, s.unexplained),
+    )
+
+
+def harmless(xp: Backend, s: Solution) -> Solution:
+    """Finite numbers for failed fits. NaN would reach the derivatives of what they share."""
+
+    failed = has_failed(s.status)
+    if not xp.may_be_any(failed):
+        return s
+    shared = tuple(i for i, extent in enumerate(s.design.count.shape) if extent == 1)
+    unused = xp.all(failed, axis=shared, keepdims=True) if shared else failed
+
+    def patched(flags: Array, tree: T) -> T:
+        def ones_where(a: Array) -> Array:
+            where = flags[(..., *[None] * (a.ndim - flags.ndim))]
+            return xp.where(where, 1.0, a) if a.dtype == s.coef.dtype else a
+
+        return tree_map(ones_where, tree)
+
+    targets = patched(failed, replace(s, design=None))  # type: ignore[arg-type]
+    return replace(targets, design=patched(unused, s.design))
+
+
+def finite_rows(xp: Backend, block: Block) -> Block:
+    """Zeros for the values that fail a fit."""
+    return tree_map(lambda a: xp.where(xp.isfinite(a), a, 0.0), block)
+
+
+def _products(xp: Backend, block: Block, s: Solution) -> tuple[Array, ...]:
+    """The `cross_products` of standardised columns and residuals; the sums of y and y²."""
+    block, design = finite_rows(xp, block), s.design
+    share = relative_weights(block, design.root_weight)
+    if share is None:
+        share = xp.full(
+            block.y.shape[-1:], 1 / block.y.shape[-1], dtype=s.coef.dtype, device=xp.device(s.coef)
+        )
+    z = xp.deviations(xp.deviations(block.x, design.shift), design.offset)
+    y_offset = s.level + xp.inner(design.offset, s.coef)
+    v = (block.y - s.y_shift[..., None] - y_offset[..., None]) / s.unit[..., None]
+    scale = _scale(xp, design.spread)
+    z, coef = z * (1 / scale)[..., None, :], s.coef * scale / s.unit[..., None]
+    products = xp.residual_products(z, v, xp.broadcast_to(share, z.shape[:-1]), coef)
+    return *products, xp.sum(share * v, axis=-1), xp.sum(share * v * v, axis=-1)
+
+
+def _mean(xp: Backend, total: Array, weight: Array, model: Model) -> Array:
+    return xp.with_value(total, 0.0) / weight * float(model.has_intercept)
+
+
+def _scale(xp: Backend, spread: Array) -> Array:
+    return xp.where(spread > 0, spread, 1.0)

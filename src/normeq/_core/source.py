@@ -1,0 +1,130 @@
+"""What the mathematics asks of data, however its rows are dealt out to fits."""
+
+import abc
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, TypeAlias
+
+from .._backend import Array, Backend, DType, Pick, Shape, leaves, record
+from .wide import total
+
+
+@record
+class Block:
+    """Some rows of each fit, as floats. An absent row is all zeros, whatever it held."""
+
+    x: Array  # (..., n, k)
+    y: Array  # (..., n)
+    w: Array | None  # (..., n)
+
+
+Summand: TypeAlias = Callable[..., tuple[Any, ...]]
+"""From `(xp, block, *values of each fit)` to the block's terms."""
+
+
+class Plan(NamedTuple):
+    """How a pass over the rows is cut up."""
+
+    block_rows: float
+    """Rows summed in one run. Rounding error grows with it, and overhead shrinks."""
+    copies: float = 1
+    """How many copies of a block the work on it needs. 0 puts no bound on memory."""
+    only_products: bool = False
+    """Whether the work is `cross_products`, which some libraries do with no copy."""
+
+
+AT_ONCE = Plan(math.inf, copies=0)
+"""One block and no loops, which is what automatic differentiation can afford."""
+
+
+class Fold(NamedTuple):
+    """How the terms of blocks combine: along a first axis, and two at a time."""
+
+    along: Callable[[Backend, Any], Any]
+    pair: Callable[[Backend, Any, Any], Any]
+
+
+SUM = Fold(
+    along=lambda xp, terms: tuple(total(xp, term, 0) for term in terms),
+    pair=lambda xp, a, b: tuple(one + other for one, other in zip(a, b, strict=True)),
+)
+
+
+class Source(abc.ABC):
+    """The rows of an array of fits."""
+
+    dtype: DType
+
+    @property
+    @abc.abstractmethod
+    def n(self) -> int:
+        """The most rows that a fit can have."""
+
+    @property
+    @abc.abstractmethod
+    def k(self) -> int:
+        """The number of columns."""
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> Shape:
+        """The shape of the fits: `(*batch, targets)`."""
+
+    @property
+    @abc.abstractmethod
+    def design_shape(self) -> Shape:
+        """The shape of the distinct weighted designs."""
+
+    @abc.abstractmethod
+    def take(self, pick: Pick) -> Self:
+        """The rows of some of the fits."""
+
+    @abc.abstractmethod
+    def fold(
+        self, xp: Backend, plan: Plan, summand: Summand, *own: Any, how: Fold = SUM
+    ) -> tuple[Any, ...]:
+        """Combine the summand's terms over all the rows of each fit. `own` holds its values."""
+
+    @property
+    def sharing(self) -> float:
+        """How many fits each design serves."""
+        return max(math.prod(self.shape), 1) / max(math.prod(self.design_shape), 1)
+
+    def fits_in(self, elements: float, rows: float) -> float:
+        """How many fits make up about this much data, with this many rows of each."""
+        # With fewer targets than this, redoing their design's products would be most of the work.
+        least = min(self.sharing, 8 * self.k + 4)
+        return max(elements / (rows * (1 + self.k / self.sharing)), least)
+
+    def shape_with(self, own: Any) -> Shape:
+        """The shape of the fits, where these values make several from one fit's rows."""
+        shapes = [a.shape[: len(self.shape)] for a in leaves(own)]
+        return functools.reduce(broadcast, shapes, self.shape)
+
+    def tile(self, fits: float, shape: Shape) -> Shape:
+        """A box of about this many fits of `shape` that keeps the last axes whole.
+
+        Fits that have the same rows stay together, so that those are read once.
+        """
+        if math.prod(self.shape) <= fits:
+            return shape
+        tile: Shape = ()
+        for extent, designs in zip(self.shape[::-1], self.design_shape[::-1], strict=True):
+            # It takes two fits along an axis to see that they share a result.
+            room = max(fits // math.prod(tile), 1 if designs == extent else 2)
+            tile = (math.ceil(extent / math.ceil(extent / room)), *tile)
+        return tuple(t if own > 1 else n for t, own, n in zip(tile, self.shape, shape, strict=True))
+
+    def chunks(self, xp: Backend) -> tuple[int, int]:
+        """The axis along which to choose fits to redo, and how much of it to take at once."""
+        # Choosing among designs keeps each with all its targets, so that it is factored once.
+        extents = self.design_shape if math.prod(self.design_shape) > 1 else self.shape
+        axis = max(range(len(extents)), key=lambda i: (extents[i], i))
+        share = self.fits_in(xp.redone_elements, self.n) / max(math.prod(self.shape), 1)
+        return axis, math.ceil(min(max(share, xp.least_redone), 1) * self.shape[axis])
+
+
+def broadcast(a: Shape, b: Shape) -> Shape:
+    """The common shape of two with as many axes."""
+    return tuple(n if m == 1 else m for m, n in zip(a, b, strict=True))
