@@ -52,6 +52,7 @@ def root(fraction):
 class Errors(NamedTuple):
     coef: float
     intercept: float
+    prediction: float
     sigma: float
     noise: float  # The size of the residuals over that of the numbers that they are made from.
 
@@ -69,11 +70,15 @@ def errors(fit, X, y, weights=None, fit_intercept=True):
     coef = max(abs((rational(host(fit.coef)) - slopes) * x_sd), default=0) / scale
     size = abs(means[-1]) + y_sd + abs(slopes * means[:-1]).sum()
     intercept = abs(Fraction(float(host(fit.intercept))) - exact.beta[0] * fit_intercept) / size
+    predicted = host(fit.predict(X))[slice(None) if weights is None else weights != 0]
+    missed = rational(predicted) - exact.design @ exact.beta
+    prediction = root(share @ missed**2 / (abs(means[-1]) + y_sd + abs(slopes * x_sd).sum()) ** 2)
     df = len(share) - len(exact.beta)
     sigma = root(exact.rss / df) if df else 0
     return Errors(
         float(coef),
         float(intercept),
+        prediction,
         abs(float(host(fit.sigma)) / sigma - 1) if sigma else 0.0,
         root(exact.rss / exact.w.sum() / (size + abs(slopes * x_sd).sum()) ** 2),
     )
@@ -84,5 +89,5 @@ def assert_promise(fit, X, y, weights=None, fit_intercept=True):
     info = np.finfo(host(fit.coef).dtype)
     coef, sigma = (1e-11, 1e-9) if info.bits == 64 else (1e-4, 1e-3)
     found = errors(fit, X, y, weights, fit_intercept)
-    assert max(found.coef, found.intercept) <= coef, found
+    assert max(found.coef, found.intercept, found.prediction) <= coef, found
     assert found.sigma <= sigma or found.sigma * found.noise <= 8 * info.eps, found

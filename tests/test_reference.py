@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import normeq
+
 from .libraries import host
 from .reference import DATA, NIST_CEILINGS, digits, nist, r_cases
 
@@ -34,14 +36,74 @@ def test_nist_coefficients(xp, name, precision):
 
 
 @pytest.mark.only("numpy", "strict", "torch")
-def test_r_fits(xp):
-    for case, X, y, w, _ in r_cases():
-        fit = xp.fit(X, y, weights=w, fit_intercept=case["intercept"], missing="drop")
-        found = {"coef": terms(fit, case["intercept"]), "nobs": fit.n_obs, "adj_r2": fit.r2_adj}
-        found |= {name: getattr(fit, name) for name in ("rank", "df_resid", "sigma", "rss", "r2")}
-        for name, value in found.items():
-            expected = np.array(case[name], float)
-            np.testing.assert_allclose(host(value), expected, 1e-9, err_msg=case["name"])
+def test_every_field_of_r(xp):
+    for case, X, y, w, table in r_cases():
+        check_against_r(xp, case, X, y, w, table)
+
+
+def check_against_r(xp, case, X, y, w, table):
+    def fit_with(cov):
+        return xp.fit(X, y, weights=w, fit_intercept=case["intercept"], missing="drop", cov=cov)
+
+    def check(name, found, expected, rtol=1e-8):
+        message = f"{name} of {case['name']}"
+        np.testing.assert_allclose(host(found), np.array(expected, float), rtol, err_msg=message)
+
+    fit = fit_with("classical")
+    names = ("coef", "stderr", "t", "p", "ci_low", "ci_high")
+    found = dict(zip(names, fit.infer(), strict=True))
+    same = ("rank", "df_resid", "sigma", "rss", "r2", "loglik", "aic", "bic")
+    found |= {name: getattr(fit, name) for name in same}
+    found |= {"nobs": fit.n_obs, "adj_r2": fit.r2_adj, "f": fit.fvalue, "f_p": fit.f_pvalue}
+    slopes = np.eye(len(case["terms"]))[int(case["intercept"]) :]
+    if slopes.size:
+        found["f_df"] = np.array([host(df) for df in fit.f_test(slopes)[2:]])
+    for name, value in found.items():
+        check(name, value, case[name])
+
+    rows = np.flatnonzero(~np.isnan(X).any(axis=1) & ~np.isnan(y))[:3]
+    influence = xp.call(fit.influence, X, y, w)
+    found = {"fitted": xp.call(fit.predict, X), "hat": influence.leverage, "cooks": influence.cooks}
+    for kind in ("confidence", "prediction"):
+        ends = xp.call(fit.interval, X, kind)
+        found |= {f"{kind[:4]}_low": ends.lower, f"{kind[:4]}_high": ends.upper}
+    if w is not None:  # R can also predict for a row of its own weight, which follows from ours.
+        mean, new = (
+            host(found[f"{kind}_high"] - found["fitted"]) ** 2 for kind in ("conf", "pred")
+        )
+        margin = np.sqrt(mean + (new - mean) / np.where(w > 0, w, np.nan))
+        found["pred_low_own_weight"] = host(found["fitted"]) - margin
+        found["pred_high_own_weight"] = host(found["fitted"]) + margin
+    for name, expected in case["first3"].items():
+        check(name, host(found[name])[rows], expected)
+
+    rtol = 1e-6 if "longley" in case["name"] else 1e-8  # R's own robust errors are no better.
+    for cov, expected in case.get("robust_stderr", {}).items():
+        kind = normeq.NeweyWest(3) if cov == "newey_west_lag3" else cov
+        check(cov, fit_with(kind).infer().stderr, expected, rtol)
+    for column, expected in (case.get("cluster_stderr") or {}).items():
+        cov = normeq.Cluster(table[column].factorize()[0])
+        check(column, fit_with(cov).infer().stderr, expected, rtol)
+
+
+@pytest.mark.parametrize("name", NIST_CEILINGS)
+def test_nist_standard_errors_sigma_and_r2(xp, name):
+    data = nist(name)
+    fit = xp.fit(data.X, data.y, fit_intercept=data.fit_intercept)
+    found = np.array([*host(fit.infer().stderr), host(fit.sigma), host(fit.r2)])
+    certified = np.array([*data.stderr, data.sigma, data.r2])
+    assert digits(found, certified) >= (7 if name == "Filip" else 9)
+
+
+@pytest.mark.only("numpy")
+@pytest.mark.parametrize("name", NIST_CEILINGS)
+@pytest.mark.parametrize("size", [1, 5, 100])
+def test_nist_in_chunks_merged_in_any_order(name, size):
+    data = nist(name)
+    starts = np.random.default_rng(0).permutation(np.arange(0, len(data.y), size))
+    chunks = ((data.X[i : i + size], data.y[i : i + size]) for i in starts)
+    fit = normeq.fit_chunks(chunks, fit_intercept=data.fit_intercept).check()
+    assert digits(terms(fit, data.fit_intercept), data.beta) >= (7.3 if name == "Filip" else 11)
 
 
 @pytest.mark.parametrize(

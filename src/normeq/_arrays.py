@@ -29,8 +29,8 @@ class Operand(NamedTuple):
 
 def operands(like: Array | None = None, **given: Any) -> tuple[Backend, dict[str, Operand]]:
     """The arguments as arrays of one library. `like` is an array of the fit that they are for."""
-    _check_indexes(given)
-    found = {name: _operand(name, value) for name, value in given.items()}
+    check_indexes(given)
+    found = {name: operand_of(name, value) for name, value in given.items()}
     arrays = {name: operand.values for name, operand in found.items()}
     if like is not None:
         arrays["the fit"] = like
@@ -63,13 +63,16 @@ def exact_below(xp: Backend, operand: Operand, dtype: DType) -> float:
     return operand.exact_below
 
 
-def _operand(name: str, value: Any) -> Operand:
+def operand_of(name: str, value: Any) -> Operand:
+    """One argument as a real array of its own library."""
     if type(value) is np.ndarray and value.dtype.char in "fd":
         return Operand(value, None)
     if value is None:
         raise TypeError(f"{name} is None, where an array is needed.")
     if hasattr(value, "__dask_graph__"):
-        raise TypeError(f"{name} is a lazy dask collection. Call .compute() on it first.")
+        raise TypeError(
+            f"{name} is a lazy dask collection. Use normeq.dask.fit, which does not load it."
+        )
     if hasattr(value, "todense") or getattr(value, "is_sparse", False) is True:
         raise TypeError(f"{name} is sparse. Make it dense first, as with .toarray().")
     if array_api_compat.is_array_api_obj(value) and not isinstance(value, np.ndarray | np.generic):
@@ -99,7 +102,16 @@ def _operand(name: str, value: Any) -> Operand:
     return Operand(array, mask)
 
 
-def _check_indexes(given: dict[str, Any]) -> None:
+def column_names(X: Any) -> tuple[str, ...] | None:
+    """The names of a frame's columns, if they are all text."""
+    names = getattr(X, "column_names" if _library(X) == "pyarrow" else "columns", None)
+    return (
+        None if names is None or not all(isinstance(name, str) for name in names) else tuple(names)
+    )
+
+
+def check_indexes(given: dict[str, Any]) -> None:
+    """Refuse pandas objects whose rows may not correspond."""
     labelled = [
         (name, v.index)
         for name, v in given.items()

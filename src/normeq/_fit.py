@@ -1,14 +1,23 @@
-"""`fit`: the front door."""
+"""The ways to fit data that is in memory."""
 
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any, Literal, Unpack
 
-from ._backend import tree_map
+from ._arrays import column_names
+from ._backend import Array, tree_map
+from ._codes import read_groups, with_key
 from ._core.casting import charge_for_cast
+from ._core.groups import Codes, grouped
 from ._core.regress import regress
-from ._inputs import read_data, read_model
+from ._core.source import Source
+from ._core.spans import Spans
+from ._covariance import Covariance, whole_number
+from ._inputs import Data, read_data
+from ._options import Keywords, Options, read_options
 from ._outcome import warn_of
 from ._result import Fit
 from ._selection import with_target_axes
+from ._state import Layout
 
 
 def fit(
@@ -21,6 +30,7 @@ def fit(
     missing: Literal["propagate", "drop"] = "propagate",
     singular: Literal["drop", "minimum_norm"] = "drop",
     rank_tol: float | None = None,
+    cov: Covariance = "classical",
     precision: Literal["auto", "extended"] = "auto",
 ) -> Fit:
     """Fit one linear regression by least squares, or many at once.
@@ -41,6 +51,8 @@ def fit(
             With "minimum_norm", the slopes are those of least norm among all that fit as well.
         rank_tol: Also alias a column whose unexplained norm is below this share of its norm.
             By default only the rounding of the stored values is allowed for.
+        cov: The covariance that inference uses: "classical", "HC0" to "HC3", a `Cluster` or a
+            `NeweyWest`.
         precision: "auto" keeps the accuracy promise at the least cost. "extended" always works
             in double words.
 
@@ -53,14 +65,117 @@ def fit(
         >>> print(fit.intercept.round(9), fit.coef.round(9))
         1.0 [2. 3.]
     """
-    model = read_model(fit_intercept, ridge, singular, rank_tol, precision)
-    xp, rows, targets, cast, ridge = read_data(X, y, weights, missing, ridge=ridge)
+    options = read_options(
+        weights=weights,
+        fit_intercept=fit_intercept,
+        ridge=ridge,
+        missing=missing,
+        singular=singular,
+        rank_tol=rank_tol,
+        cov=cov,
+        precision=precision,
+    )
+    data = _read(X, y, options)
+    return _result(X, data, data.rows.with_a_row(data.xp), options, "plain")
+
+
+def fit_groups(
+    X: Any, y: Any, groups: Any, *, n_groups: int | None = None, **options: Unpack[Keywords]
+) -> Fit:
+    """Fit one regression to each group of the rows of a table.
+
+    Args:
+        X: `(n, k)`, or `(n,)` for one column.
+        y: `(n, *targets)`.
+        groups: Each row's group, as integers from 0 in any order: `(n,)`.
+        n_groups: One more than the largest code by default. It must be given under `jax.jit`.
+        **options: Those of `fit`.
+
+    Returns:
+        The fits, of shape `(n_groups, *targets)`. Their methods that take rows need `groups=`.
+
+    Examples:
+        >>> import normeq
+        >>> fit = normeq.fit_groups([0, 0, 1, 1, 2, 2], [1, 5, 3, 4, 5, 3], [0, 1, 0, 1, 0, 1])
+        >>> print(fit.coef.round(9).ravel())
+        [ 2. -1.]
+    """
+    checked = read_options(**options)
+    data = _read(X, y, checked)
+    xp, rows = data.xp, data.rows
+    if rows.x.ndim > 2 + _is_path(data):
+        raise ValueError(
+            f"X has shape {tuple(rows.x.shape[_is_path(data) :])}, but fit_groups takes one table, "
+            "of shape (rows, columns). Stack the tables, and give each its own codes."
+        )
+    count = None if n_groups is None else whole_number("n_groups", n_groups, 0)
+    codes, count = read_groups(xp, groups, X, rows, count)
+    if not rows.n:
+        codes = xp.full((1,), -1, dtype=codes.dtype, device=xp.device(codes))
+    source = xp.run(grouped, rows.with_a_row(xp), Codes(codes, count))
+    return _result(X, data, source, checked, "groups")
+
+
+def fit_rolling(
+    X: Any, y: Any, window: int | None, *, min_obs: int | None = None, **options: Unpack[Keywords]
+) -> Fit:
+    """Fit one regression to the window of rows that ends at each row.
+
+    Args:
+        X: `(*batch, n, k)`, or `(n,)` for one column.
+        y: `(*batch, n, *targets)`.
+        window: Its length: fit `i` has rows `i - window + 1` to `i`. With None it expands from
+            the first row.
+        min_obs: A window with fewer rows present is `TOO_FEW_ROWS`. By default it is `window`,
+            or the number of terms for an expanding window.
+        **options: Those of `fit`.
+
+    Returns:
+        The fits, of shape `(*batch, n, *targets)`. Their methods pair row `i` with fit `i`.
+
+    Examples:
+        >>> import normeq
+        >>> print(normeq.fit_rolling([0, 1, 2, 3], [0, 1, 3, 7], 3).coef.round(9).ravel())
+        [nan nan 1.5 3. ]
+    """
+    checked = read_options(**options)
+    data = _read(X, y, checked)
+    xp, rows = data.xp, data.rows
+    length = rows.n if window is None else whole_number("window", window, 1)
+    least = rows.k + checked.model.has_intercept if window is None else length
+    least = least if min_obs is None else whole_number("min_obs", min_obs, 0)
+    if window is not None and least > length:
+        raise ValueError(f"min_obs is {least}, so no window of {window} rows could reach it.")
+    if not rows.n:
+        raise ValueError("X has no rows, so there are no windows.")
+    series = tree_map(lambda a: xp.expand_dims(a, axis=-3), rows)
+    last = xp.reshape(xp.indices(rows.n, rows.x), (*[1] * (rows.x.ndim - 2), rows.n, 1))
+    spans = Spans(series, last, min(length, rows.n), least)
+    return _result(X, data, spans, checked, "rolling", last >= least - 1)
+
+
+def _read(X: Any, y: Any, options: Options) -> Data:
+    """The data, with a leading axis for a path of ridges."""
+    data = read_data(X, y, options.weights, options.missing, ridge=options.ridge)
+    rows = with_key(data.xp, data.rows, options.cov, X)
+    return data._replace(rows=tree_map(lambda a: a[None, ...], rows) if _is_path(data) else rows)
+
+
+def _is_path(data: Data) -> bool:
+    return data.ridge is not None and data.ridge.ndim == 1
+
+
+def _result(
+    X: Any, data: Data, source: Source, options: Options, kind: str, is_due: Array | None = None
+) -> Fit:
+    """Fit, and warn of the fits that are not `OK`, among those that are due to be."""
+    xp, ridge, axes = data.xp, data.ridge, len(source.shape)
     if ridge is not None:
-        rows = tree_map(lambda a: a[(*[None] * ridge.ndim, ...)], rows)
-        ridge = xp.reshape(ridge, (*ridge.shape, *[1] * (len(rows.shape) - ridge.ndim)))
-    solution = regress(xp, rows.with_a_row(xp), model, ridge)
-    if cast is not None:
-        solution = xp.run(charge_for_cast, solution, cast)
-    warn_of(xp, solution.status)
-    solution = with_target_axes(xp, solution, rows.x.ndim - 2, targets)
-    return Fit(solution, model, len(targets), missing)
+        ridge = xp.reshape(ridge, (*ridge.shape, *[1] * (axes - ridge.ndim)))
+    fitted = regress(xp, source, options.model, ridge)
+    if data.cast is not None:
+        fitted = replace(fitted, solution=xp.run(charge_for_cast, fitted.solution, data.cast))
+    status = fitted.solution.status
+    warn_of(xp, status if is_due is None else xp.where(is_due, status, 0), stacklevel=3)
+    layout = Layout(len(data.targets), kind, options.missing, column_names(X))
+    return Fit(with_target_axes(xp, fitted, axes - 1, data.targets), layout)

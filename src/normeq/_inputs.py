@@ -1,16 +1,12 @@
-"""Shapes and options, checked once."""
+"""The shapes of the data, checked once."""
 
 import math
-import numbers
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ._arrays import Operand, exact_below, float_type, operands
+from ._arrays import Operand, column_names, exact_below, float_type, operands
 from ._backend import Array, Backend, DType, Shape, tree_map
 from ._core.casting import Cast
 from ._core.rows import Rows
-from ._core.solve import Model
 
 MAX_COLUMNS = 10_000  # The Gram matrix alone is 800 MB here.
 
@@ -25,25 +21,26 @@ class Data(NamedTuple):
     ridge: Array | None
 
 
-class Fitted(NamedTuple):
+class Expected(NamedTuple):
     """What new data has to match."""
 
     like: Array
     batch: Shape
     k: int
     targets: Shape
+    columns: tuple[str, ...] | None
 
 
 def read_data(
-    X: Any, y: Any, weights: Any, missing: str, fitted: Fitted | None = None, ridge: Any = None
+    X: Any, y: Any, weights: Any, missing: str, fitted: Expected | None = None, ridge: Any = None
 ) -> Data:
     """Check X, y and the weights against each other, and give them the axes of `Rows`."""
-    drop = choice("missing", missing, "propagate", "drop") == "drop"
+    drop = missing == "drop"
     like = () if fitted is None else (fitted.like,)
     optional = {"weights": weights, "ridge": ridge}
     xp, given = operands(*like, X=X, y=y, **{n: a for n, a in optional.items() if a is not None})
     seen = {name: tuple(operand.values.shape) for name, operand in given.items()}
-    x_shape = _design_shape(seen["X"]) if fitted is None else _new_shape(seen["X"], fitted)
+    x_shape = _design_shape(seen["X"]) if fitted is None else _new_shape(X, seen["X"], fitted)
     y_shape, targets = _target_shape(seen, x_shape, fitted)
     x, y = _reshaped(xp, given["X"], x_shape), _reshaped(xp, given["y"], y_shape)
     w = Operand(None, None)
@@ -53,7 +50,9 @@ def read_data(
     dtype = float_type(xp, x.values, y.values, *like)
     limits = [exact_below(xp, operand, dtype) for operand in (x, y)]
     # Gaps in y give each target its own design. That is dear, so look before paying for it.
-    drop_y = drop and (y_shape[-1] == 1 or xp.may_be_any(xp.isnan(y.values)))
+    drop_y = drop and (
+        y_shape[-1] == 1 or not math.prod(y_shape) or xp.may_be_any(xp.isnan(y.values))
+    )
     rows = Rows(x.values, y.values, _masked_weights(xp, x, y, w), dtype, drop, drop_y)
     cast = Cast(*limits) if min(limits) < math.inf else None
     return Data(
@@ -71,40 +70,13 @@ def read_ridge(xp: Backend, ridge: Operand, dtype: DType) -> Array:
     return xp.astype(ridge.values, dtype)
 
 
-def read_new_rows(X: Any, fitted: Fitted) -> tuple[Backend, Array]:
-    """X as `(*batch, q, k)`, with NaN where it is masked."""
+def read_new_rows(X: Any, fitted: Expected) -> tuple[Backend, Rows]:
+    """X alone, with NaN where it is masked, and zeros for y."""
     xp, given = operands(fitted.like, X=X)
-    x, mask, _ = _reshaped(xp, given["X"], _new_shape(tuple(given["X"].values.shape), fitted))
-    return xp, x if mask is None else xp.where(mask, math.nan, xp.astype(x, float_type(xp, x)))
-
-
-def read_model(
-    fit_intercept: Any, ridge: Any, singular: Any, rank_tol: Any, precision: Any
-) -> Model:
-    """Check the options that say what to fit."""
-    if not isinstance(fit_intercept, bool | np.bool):
-        raise TypeError(f"fit_intercept must be True or False, not {fit_intercept!r}.")
-    if rank_tol is not None:
-        if isinstance(rank_tol, bool) or not isinstance(rank_tol, numbers.Real):
-            raise TypeError(f"rank_tol must be a plain number or None, not {rank_tol!r}.")
-        if not 0 <= float(rank_tol) < 1:
-            raise ValueError(
-                f"rank_tol is a share of a column's norm, from 0 up to 1, not {rank_tol}."
-            )
-    return Model(
-        has_intercept=bool(fit_intercept),
-        rank_tol=float(rank_tol or 0),
-        has_ridge=ridge is not None,
-        minimum_norm=choice("singular", singular, "drop", "minimum_norm") != "drop",
-        extended=choice("precision", precision, "auto", "extended") != "auto",
-    )
-
-
-def choice(name: str, value: Any, *allowed: str) -> str:
-    """The value, if it is one of those allowed."""
-    if not isinstance(value, str) or value not in allowed:
-        raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
-    return value
+    x, mask, _ = _reshaped(xp, given["X"], _new_shape(X, tuple(given["X"].values.shape), fitted))
+    dtype = float_type(xp, x, fitted.like)
+    x = x if mask is None else xp.where(mask, math.nan, xp.astype(x, dtype))
+    return xp, Rows(x, xp.sum(x[..., :0], axis=-1, keepdims=True), None, dtype)
 
 
 def broadcasts(a: Shape, b: Shape) -> bool:
@@ -124,9 +96,14 @@ def _design_shape(shape: Shape) -> Shape:
     return shape if len(shape) > 1 else (*shape, 1)
 
 
-def _new_shape(shape: Shape, fitted: Fitted) -> Shape:
+def _new_shape(X: Any, shape: Shape, fitted: Expected) -> Shape:
     """`(*batch, q, k)`. One fit also takes a batch of rows."""
-    batch, k = fitted.batch, fitted.k
+    batch, k, names = fitted.batch, fitted.k, column_names(X)
+    if None not in (names, fitted.columns) and names != fitted.columns:
+        raise ValueError(
+            f"X has the columns {names}, but the fit's are {fitted.columns}. Select those, in "
+            "that order, or pass .to_numpy() to go by position."
+        )
     full = (*shape, 1) if len(shape) == 1 and k == 1 else shape
     full = (1,) * (len(batch) + 2 - len(full)) + full if len(full) > 1 else full
     if len(full) < 2 or full[-1] != k or (batch and not broadcasts(full[:-2], batch)):
@@ -136,7 +113,7 @@ def _new_shape(shape: Shape, fitted: Fitted) -> Shape:
     return full
 
 
-def _target_shape(seen: dict[str, Shape], x: Shape, fitted: Fitted | None) -> tuple[Shape, Shape]:
+def _target_shape(seen: dict[str, Shape], x: Shape, fitted: Expected | None) -> tuple[Shape, Shape]:
     """`(*batch, n, targets)`, and the axes that the targets came in."""
     y = seen["y"]
     axes = len(x) - 1 + (0 if fitted is None else len(fitted.targets))

@@ -2,10 +2,12 @@
 
 import warnings
 
+import numpy as np
+
 from ._backend import Array, Backend
 from ._core.status import Status
 
-_ADVICE = {
+ADVICE = {
     Status.RANK_DEFICIENT: "some columns repeat earlier ones and have NaN slopes; see fit.aliased",
     Status.INACCURATE: (
         "the accuracy promise cannot be kept; use float64, drop nearly collinear columns, "
@@ -13,7 +15,7 @@ _ADVICE = {
     ),
     Status.NONFINITE: 'the data holds NaN or infinity; missing="drop" leaves out rows with NaN',
     Status.BAD_WEIGHTS: "a weight or the ridge is negative; use a weight of 0 to leave a row out",
-    Status.TOO_FEW_ROWS: "no rows count; check the weights and the missing values",
+    Status.TOO_FEW_ROWS: "no rows count, or fewer than min_obs; check the weights and the missing values",
 }
 _NAMED = 5  # Fits that an error lists.
 
@@ -26,10 +28,13 @@ class FitError(ValueError):
     """Raised by `Fit.check` when a fit's status is not `OK`."""
 
 
-def warn_of(xp: Backend, status: Array) -> None:
+def warn_of(xp: Backend, status: Array, *, stacklevel: int, is_stream: bool = False) -> None:
     """Give one warning for all the fits that are not `OK`, unless they are being traced."""
     if not xp.is_traced(status) and xp.may_be_any(status):
-        warnings.warn(_report(xp, status), FitWarning, stacklevel=3)
+        message = _report(xp, status)
+        if is_stream and xp.may_be_any(status == Status.INACCURATE.value):
+            message += ' Chunks that were each healthy may need precision="extended" together.'
+        warnings.warn(message, FitWarning, stacklevel=stacklevel + 1)
 
 
 def raise_for(xp: Backend, status: Array) -> None:
@@ -54,8 +59,8 @@ def raise_for(xp: Backend, status: Array) -> None:
 
 def status_counts(xp: Backend, status: Array) -> dict[Status, int]:
     """How many fits have each status that occurs."""
-    counts = {kind: int(xp.count_nonzero(status == kind.value)) for kind in Status}
-    return {kind: count for kind, count in counts.items() if count}
+    counts = np.bincount(xp.to_numpy(status).ravel())
+    return {Status(kind): int(count) for kind, count in enumerate(counts) if count}
 
 
 def _report(xp: Backend, status: Array) -> str:
@@ -64,6 +69,6 @@ def _report(xp: Backend, status: Array) -> str:
     counts.pop(Status.OK, None)
     if total == 1:
         (kind,) = counts
-        return f"The fit is {kind.name}: {_ADVICE[kind]}."
-    causes = " ".join(f"{count:,} {kind.name}: {_ADVICE[kind]}." for kind, count in counts.items())
+        return f"The fit is {kind.name}: {ADVICE[kind]}."
+    causes = " ".join(f"{count:,} {kind.name}: {ADVICE[kind]}." for kind, count in counts.items())
     return f"{sum(counts.values()):,} of {total:,} fits are not OK; see fit.status. {causes}"

@@ -2,45 +2,34 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ._arrays import float_type
-from ._backend import (
-    Array,
-    Backend,
-    DType,
-    Shape,
-    T,
-    backend_of,
-    record,
-    register_records,
-    static,
-    tree_map,
-)
+from ._backend import Array, Backend, record, register_records
 from ._core import prediction, statistics
-from ._core.derivative import harmless
+from ._core.inference import Fitted
 from ._core.prediction import Score
-from ._core.rows import Rows
-from ._core.source import Block
 from ._core.solve import Model, Solution
-from ._inputs import Fitted, read_data, read_new_rows
+from ._core.source import Block
+from ._core.status import has_failed
+from ._inference import Inference
 from ._outcome import raise_for, status_counts
-from ._selection import select, with_target_axes
+from ._selection import select
+from ._state import Layout
+from ._summary import Summary, summarise
 
 
 @record
-class Fit:
+class Fit(Inference):
     """One fitted regression, or an array of them with shape `S = (*batch, *targets)`.
 
     It is immutable, holds no rows of the data, pickles, and passes through JAX's transforms.
+    There are p terms: the intercept, if any, then the k slopes.
     """
 
-    _solution: Solution
-    _model: Model = static()
-    _target_axes: int = static()
-    _missing: str = static()
+    _fitted: Fitted
+    _layout: Layout
 
     def __post_init__(self) -> None:
         register_records()
@@ -49,10 +38,10 @@ class Fit:
         return type(self), tuple(vars(self).values())
 
     def __repr__(self) -> str:
-        status = self._solution.status
+        status = self._fitted.solution.status
         if not hasattr(status, "shape"):  # JAX fills pytrees with placeholders.
             return "Fit(...)"
-        text = f"Fit(shape={self.shape}, columns={self._solution.coef.shape[-1]}"
+        text = f"Fit(shape={self.shape}, columns={self._fitted.solution.coef.shape[-1]}"
         if hasattr(status, "__dlpack__") and not self._xp.is_traced(status):
             counts = status_counts(self._xp, status).items()
             names = (
@@ -60,11 +49,6 @@ class Fit:
             )
             text += f", status={', '.join(names) or None}"
         return text + ")"
-
-    @property
-    def shape(self) -> Shape:
-        """`S`: the batch axes, then the target axes."""
-        return tuple(self._solution.status.shape)
 
     @property
     def coef(self) -> Array:
@@ -121,43 +105,49 @@ class Fit:
         """R² corrected for the number of terms."""
         return self._statistic(statistics.r2_adj)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, *, groups: Any = None) -> Array:
         """The fitted values at new rows. Aliased columns are left out.
 
         Args:
-            X: `(*batch, q, k)`; or `(q, k)` for the whole batch; or `(q,)` if k is 1.
+            X: `(*batch, q, k)`; or `(q, k)` for the whole batch; or `(q,)` if k is 1. A rolling
+                fit takes one row for each window.
+            groups: For the result of `fit_groups`, each row's code.
 
         Returns:
-            `(*batch, q, *targets)`.
+            `(*batch, q, *targets)`. For groups or windows, the rows take the place of their axis.
         """
-        xp, x = read_new_rows(X, self._fitted)
-        return xp.run(_predict, self._on(xp, x), x)
+        return self._at_rows(_predict, (X,), groups, lines=True)
 
-    def residuals(self, X: Any, y: Any) -> Array:
+    def residuals(self, X: Any, y: Any, *, groups: Any = None) -> Array:
         """`y - predict(X)`, without the rounding that an offset in y would bring.
 
         Args:
             X: As for `predict`.
-            y: `(*batch, q, *targets)`, or `(q,)` for the whole batch.
-
-        Returns:
-            `(*batch, q, *targets)`. A masked row's is NaN.
+            y: `(*batch, q, *targets)`, or `(q,)` for the whole batch. A masked row gives NaN.
+            groups: As for `predict`.
         """
-        xp, rows, *_ = read_data(X, y, None, "propagate", self._fitted)
-        return xp.run(_residuals, self._on(xp, rows.x), rows)
+        return self._at_rows(_residuals, (X, y, None, "propagate"), groups, lines=True)
 
-    def score(self, X: Any, y: Any, weights: Any = None) -> Score:
+    def score(self, X: Any, y: Any, weights: Any = None, *, groups: Any = None) -> Score:
         """The MAE, MSE and R² of predictions on these rows, each of shape `S`.
 
         The arguments are as for `residuals`. Rows with NaN are treated as the fit's `missing` says.
         """
-        xp, rows, *_ = read_data(X, y, weights, self._missing, self._fitted)
-        return xp.run(_score, self._on(xp, rows.x), rows)
+        self._refuse_rolling("score")
+        return self._score(X, y, weights, groups)
+
+    def summary(self, names: Sequence[Any] | None = None) -> Summary:
+        """A table for a terminal or a notebook; for many fits, their statuses and quantiles.
+
+        Args:
+            names: One for each column of X. By default a frame's own, or x1, x2 and so on.
+        """
+        return summarise(self, names)
 
     def select(self, index: Any) -> "Fit":
         """The fits at an index of `S`, by NumPy's rules: `fit.select(fit.r2 > 0.5)`."""
-        solution, axes = select(self._xp, self._solution, self.shape, self._target_axes, index)
-        return replace(self, _solution=solution, _target_axes=axes)
+        fitted, axes = select(self._xp, self._fitted, self.shape, self._layout.target_axes, index)
+        return Fit(fitted, replace(self._layout, target_axes=axes, kind="plain"))
 
     def check(self) -> "Fit":
         """This fit, if every status is `OK`.
@@ -165,71 +155,23 @@ class Fit:
         Raises:
             FitError: Otherwise. It names the first bad fits.
         """
-        raise_for(self._xp, self._solution.status)
+        raise_for(self._xp, self._fitted.solution.status)
         return self
 
-    @property
-    def _xp(self) -> Backend:
-        return backend_of(self._solution.coef)
-
-    @property
-    def _batch(self) -> Shape:
-        return self.shape[: len(self.shape) - self._target_axes]
-
-    @property
-    def _targets(self) -> Shape:
-        return self.shape[len(self._batch) :]
-
     def _statistic(self, formula: Callable[[Backend, Solution, Model], Array]) -> Array:
-        return self._xp.run(_of_harmless(formula), self._solution, self._model)
-
-    @property
-    def _fitted(self) -> Fitted:
-        coef = self._solution.coef
-        return Fitted(coef, self._batch, coef.shape[-1], self._targets)
-
-    def _on(self, xp: Backend, like: Array) -> "Fit":
-        """This fit in the library of the new rows."""
-        if xp.namespace is self._xp.namespace:
-            return self
-        return tree_map(lambda a: xp.asarray(a.copy(), device=xp.device(like)), self)
+        return self._run(_of_solution(formula))
 
 
 @functools.cache
-def _of_harmless(formula: Callable[..., T]) -> Callable[..., T]:
-    return lambda xp, solution, *args: formula(xp, harmless(xp, solution), *args)
+def _of_solution(formula: Callable[[Backend, Solution, Model], Array]) -> Callable[..., Array]:
+    return lambda xp, fit: formula(xp, fit.solution, fit.model)
 
 
-def _predict(xp: Backend, fit: Fit, x: Array) -> Array:
-    dtype = float_type(xp, x, fit._solution.coef)
-    x = xp.reshape(xp.astype(x, dtype), (*x.shape[:-2], *[1] * fit._target_axes, *x.shape[-2:]))
-    return _rows_first(xp, fit, prediction.predict(xp, _as_type(xp, fit, dtype), x))
+def _predict(xp: Backend, fit: Fitted, block: Block) -> Array:
+    return prediction.predict(xp, fit.solution, block.x)
 
 
-def _residuals(xp: Backend, fit: Fit, rows: Rows) -> Array:
-    block = _whole(xp, fit, rows)
-    residuals = prediction.residuals(xp, _as_type(xp, fit, rows.dtype), block.x, block.y)
-    if block.w is not None:
-        residuals = xp.where(block.w == 0, math.nan, residuals)
-    return _rows_first(xp, fit, residuals)
-
-
-def _score(xp: Backend, fit: Fit, rows: Rows) -> Score:
-    block = _whole(xp, fit, rows.with_a_row(xp))
-    return prediction.score(xp, _as_type(xp, fit, rows.dtype), block)
-
-
-def _whole(xp: Backend, fit: Fit, rows: Rows) -> Block:
-    """All the rows as one block, with the fit's axes of targets."""
-    return with_target_axes(xp, rows.block(xp, 0, 1, rows.n), rows.x.ndim - 2, fit._targets)
-
-
-def _as_type(xp: Backend, fit: Fit, dtype: DType) -> Solution:
-    s, own = harmless(xp, fit._solution), fit._solution.coef.dtype
-    s = replace(s, design=replace(s.design, aliased=statistics.left_out(xp, s, fit._model)))
-    return tree_map(lambda a: xp.astype(a, dtype, copy=False) if a.dtype == own else a, s)
-
-
-def _rows_first(xp: Backend, fit: Fit, values: Array) -> Array:
-    """From `(*batch, *targets, q)` to `(*batch, q, *targets)`."""
-    return xp.moveaxis(values, -1, -1 - fit._target_axes)
+def _residuals(xp: Backend, fit: Fitted, block: Block) -> Array:
+    unknown = has_failed(fit.solution.status)[..., None]
+    unknown = unknown if block.w is None else unknown | (block.w == 0)
+    return xp.where(unknown, math.nan, prediction.residuals(xp, fit.solution, block.x, block.y))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ._backend import Array, Backend, Shape, T, tree_map
+from ._backend import Array, Backend, Shape, T, backend_of, tree_map
 
 
 def with_target_axes(xp: Backend, tree: T, axis: int, targets: Shape) -> T:
@@ -49,7 +49,7 @@ def _as_part(xp: Backend, part: Any) -> Any:
     if isinstance(part, list):
         return np.asarray(part, dtype=None if part else int)
     is_foreign = hasattr(part, "__dlpack__") and not isinstance(part, np.ndarray)
-    return np.from_dlpack(part, device="cpu") if is_foreign and not xp.is_traced(part) else part
+    return backend_of(part).to_numpy(part) if is_foreign and not xp.is_traced(part) else part
 
 
 def _target_axes(parts: tuple[Any, ...], ndim: int, target_axes: int) -> int:
@@ -72,3 +72,16 @@ def _target_axes(parts: tuple[Any, ...], ndim: int, target_axes: int) -> int:
     if not fancy or fancy[0] < split or fancy[-1] - fancy[0] >= len(fancy):
         return plain  # NumPy puts the axes of the index arrays before all the targets.
     return plain + max(1 if width(full[i]) != 1 else np.ndim(full[i]) for i in fancy)
+
+
+def with_one_target_axis(xp: Backend, tree: T, axis: int, targets: Shape) -> T:
+    """The inverse of `with_target_axes`."""
+
+    def reshaped(a: Array) -> Array:
+        before, after = a.shape[:axis], a.shape[axis + len(targets) :]
+        if math.prod(a.shape[axis : axis + len(targets)]) == 1:
+            return xp.reshape(a, (*before, 1, *after))
+        a = xp.broadcast_to(a, (*before, *targets, *after))
+        return xp.reshape(a, (*before, math.prod(targets), *after))
+
+    return tree_map(reshaped, tree)

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import array_api_compat
 import numpy as np
 
+from . import special
 from .records import Array, DType, Shape, T, leaves, tree_map
 
 Pick: TypeAlias = Callable[[Array], Array]
@@ -28,6 +29,8 @@ class Backend:
     """Data in the fits that `redo` takes at once..."""
     least_redone: float = 0
     """...unless that is less than this share of them."""
+    differentiates: bool = False
+    """Whether the library takes derivatives."""
     devices: int = 1
     """How many devices the arrays are spread over."""
 
@@ -70,6 +73,10 @@ class Backend:
         """
         return value(self, *args)
 
+    def constant(self, tree: T) -> T:
+        """The same arrays, with no derivatives."""
+        return tree
+
     def with_value(self, expression: Array, value: Array | float) -> Array:
         """An array with the derivatives of the one and the value of the other."""
         return self.zeros_like(expression) + value
@@ -87,6 +94,10 @@ class Backend:
     def default_dtype(self, kind: str, like: Array) -> DType:
         """The default "real floating" or "integral" type on the device of `like`."""
         return self.__array_namespace_info__().default_dtypes(device=self.device(like))[kind]
+
+    def to_numpy(self, array: Array) -> Array:
+        """The values, in NumPy."""
+        return np.from_dlpack(array, device="cpu")
 
     def indices(self, count: int, like: Array) -> Array:
         """0 to `count - 1`, on the device of `like`."""
@@ -147,14 +158,16 @@ class Backend:
 
             part = compute(lambda a: a[region(corner, a)])
             if not room:  # The first tile to finish shows the shapes; `setdefault` is atomic.
-                empty = tree_map(lambda a: self.allocate(untiled(a.shape, tile, shape), a), part)
+                empty = tree_map(
+                    lambda a: self.allocate(untiled(a.shape, tile, shape), len(shape), a), part
+                )
                 room.setdefault("results", empty)
             tree_map(store, room["results"], part)
 
         self.each(fill, corners)
         return room["results"]
 
-    def allocate(self, shape: Shape, like: Array) -> Array:
+    def allocate(self, shape: Shape, fit_axes: int, like: Array) -> Array:
         """Room for the results of `map_fits`."""
         return self.empty(shape, dtype=like.dtype, device=self.device(like))
 
@@ -221,6 +234,42 @@ class Backend:
             count //= 2
             terms = add(part(0, count), part(count, count))
         return tree_map(lambda a: self.squeeze(a, axis=axis), functools.reduce(add, rest, terms))
+
+    # Segments
+
+    def sort_codes(self, codes: Array, count: int) -> tuple[Array, Array]:
+        """The stable order of codes, and how often each occurs. Those out of range come last."""
+        codes = self.where((codes >= 0) & (codes < count), codes, count)
+        order = self.argsort(codes, stable=True)
+        bounds = self.searchsorted(self.take(codes, order), self.indices(count + 1, codes))
+        return order, self.astype(bounds[1:] - bounds[:-1], codes.dtype)
+
+    def segment_sum(self, values: Array, slots: Array) -> Array:
+        """The rows of `(n, p)`, each added to its slot among n. The slots are in rising order."""
+        n = slots.shape[0]
+        row = self.indices(n, slots)
+        for level in range(max(n - 1, 0).bit_length()):
+            partner = self.clip(row + 2**level, max=n - 1)
+            is_pair = (row + 2**level < n) & (self.take(slots, partner) == slots)
+            values = values + self.where(is_pair[:, None], self.take(values, partner, axis=0), 0)
+        first = self.clip(self.searchsorted(slots, row), max=max(n - 1, 0))
+        return self.where(
+            (self.take(slots, first) == row)[:, None], self.take(values, first, axis=0), 0
+        )
+
+    # Distributions
+
+    def t_tail(self, t: Array, df: Array) -> Array:
+        """The chance that Student's |t| exceeds a value from 0 up."""
+        return self.f_tail(t, self.ones_like(df), df, 1)
+
+    def f_tail(self, root_f: Array, df_num: Array, df_den: Array, most: int) -> Array:
+        """The chance that F exceeds `root_f**2`. No `df_num` is above `most`."""
+        return special.f_tail(self, root_f, df_num, df_den, most)
+
+    def t_quantile(self, tail: float, df: Array) -> Array:
+        """The value that Student's |t| exceeds with this chance."""
+        return special.t_quantile(self, tail, df)
 
     # Products
 

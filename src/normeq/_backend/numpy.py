@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from . import special
 from .generic import Backend
 from .records import Array, DType, Shape, T
 from .threads import thread_map
@@ -17,6 +18,9 @@ _MANY_FITS = 64  # ...this many fits.
 _WIDE = 64  # From here on, syrk beats gemm.
 _BUFFER = 64  # Ufuncs copy rows shorter than this into a buffer, which costs more than it saves.
 
+# Beyond these, SciPy's functions for t overflow.
+_FAR_T, _FAR_TAIL = 1e150, 1e-100
+
 
 class NumPy(Backend):
     working_elements = 2**18
@@ -27,6 +31,8 @@ class NumPy(Backend):
         with np.errstate(all="ignore"):  # Bad values are reported through each fit's status.
             np.setbufsize(_BUFFER)  # Leaving `errstate` restores it.
             result: Any = function(self, *args)
+        if hasattr(result, "_make"):  # A named tuple of results.
+            return result._make(a[()] for a in result)
         return result[()] if isinstance(result, np.ndarray) else result
 
     def device(self, array: Array) -> None:
@@ -41,15 +47,60 @@ class NumPy(Backend):
     def each(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         return thread_map(function, items)
 
-    def allocate(self, shape: Shape, like: Array) -> Array:
+    def to_numpy(self, array: Array) -> Array:
+        return np.asarray(array)
+
+    def allocate(self, shape: Shape, fit_axes: int, like: Array) -> Array:
         # Ufuncs and einsum keep their operands' order, so all later loops run along the fits.
-        small = max(shape[-2:]) <= _SMALL_MATRIX or math.prod(shape[-2:]) > _SMALL_MATRIX**2
-        return np.empty(shape, like.dtype, order="F" if small else "C")
+        own = range(fit_axes, len(shape))
+        if any(shape[axis] > _SMALL_MATRIX for axis in own):
+            return np.empty(shape, like.dtype)
+        return np.moveaxis(
+            np.empty(shape[fit_axes:] + shape[:fit_axes], like.dtype), range(len(own)), own
+        )
 
     def put(self, array: Array, chosen: Array, values: Array, axis: int) -> Array:
-        array = array if array.flags.owndata else array.copy("K")
+        array = array if array.flags.writeable else array.copy("K")
         array[(slice(None),) * axis + (chosen,)] = values
         return array
+
+    def sort_codes(self, codes: Array, count: int) -> tuple[Array, Array]:
+        # NumPy has a radix sort for integers of up to 16 bits.
+        codes = np.where((codes >= 0) & (codes < count), codes, count).astype(
+            np.min_scalar_type(count)
+        )
+        return np.argsort(codes, kind="stable"), np.bincount(codes, minlength=count + 1)[:count]
+
+    def segment_sum(self, values: Array, slots: Array) -> Array:
+        totals, starts = np.zeros_like(values), np.flatnonzero(np.diff(slots, prepend=-1))
+        totals[slots[starts]] = np.add.reduceat(values, starts)
+        return totals
+
+    def t_tail(self, t: Array, df: Array) -> Array:
+        from scipy.special import stdtr
+
+        tail = 2 * stdtr(df, -t, dtype=float).astype(t.dtype)
+        is_far = (t > _FAR_T) & (t < math.inf) if t.dtype == float else False
+        return (
+            np.where(is_far, special.f_tail(self, t, df**0, df, 1), tail)
+            if np.any(is_far)
+            else tail
+        )
+
+    def f_tail(self, root_f: Array, df_num: Array, df_den: Array, most: int) -> Array:
+        from scipy.special import fdtrc
+
+        return fdtrc(df_num, df_den, np.square(root_f, dtype=float), dtype=float).astype(
+            root_f.dtype
+        )
+
+    def t_quantile(self, tail: float, df: Array) -> Array:
+        from scipy.special import stdtrit
+
+        if tail < _FAR_TAIL:
+            return super().t_quantile(tail, df)
+        distinct, where = np.unique(df, return_inverse=True)
+        return -stdtrit(distinct.astype(float), tail / 2).astype(df.dtype)[where]
 
     def matvec(self, matrix: Array, vector: Array) -> Array:
         if _along_fits(matrix):

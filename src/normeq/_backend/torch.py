@@ -18,6 +18,7 @@ _MANY_FITS = 1024  # ...this many fits.
 
 
 class Torch(Backend):
+    differentiates = True
     working_elements = 2**20
     solved_elements = 2**20
 
@@ -32,17 +33,29 @@ class Torch(Backend):
     def differentiable(
         self, value: Callable[..., T], local: Callable[..., T], *args: Any, batches: bool
     ) -> T:
-        result = value(self, *tree_map(torch.Tensor.detach, args))
+        result = value(self, *self.constant(args))
         return self.run(local, result, *args) if any(map(_is_tracked, leaves(args))) else result
+
+    def constant(self, tree: T) -> T:
+        return tree_map(torch.Tensor.detach, tree)
 
     def with_value(self, expression: Array, value: Array | float) -> Array:
         return expression - expression.detach() + value
 
-    def allocate(self, shape: Shape, like: Array) -> Array:
+    def to_numpy(self, array: Array) -> Array:
+        return array.numpy(force=True)
+
+    def allocate(self, shape: Shape, fit_axes: int, like: Array) -> Array:
         # As in NumPy, later loops then run along the fits.
-        if shape[-1] > _SMALL_MATRIX:
+        own = tuple(range(fit_axes, len(shape)))
+        if any(shape[axis] > _SMALL_MATRIX for axis in own):
             return like.new_empty(shape)
-        return like.new_empty(shape[::-1]).permute(*reversed(range(len(shape))))
+        return like.new_empty(shape[fit_axes:] + shape[:fit_axes]).movedim(
+            tuple(range(len(own))), own
+        )
+
+    def segment_sum(self, values: Array, slots: Array) -> Array:
+        return torch.zeros_like(values).index_add(0, slots, values)
 
     def matvec(self, matrix: Array, vector: Array) -> Array:
         if matrix.shape[-1] > _SMALL_MATRIX:

@@ -64,8 +64,8 @@ def judge(
 
     if weight is not None:
         x_mean = rounded(eq.x_mean)
-        whitened = xp.matvec(factor.mT, x_mean)
-        pull, variance = xp.matvec(factor, whitened), 1 / weight + xp.inner(whitened, whitened)
+        pull = xp.matvec(factor, solved.centre)
+        variance = 1 / weight + xp.inner(solved.centre, solved.centre)
         reach = xp.inner(pull * noise.x, pull) + noise.level * variance
         design_holds = design_holds & (reach <= 2 * allowed.stderr * variance)
         scale = xp.abs(rounded(eq.y_mean)) + xp.inner(xp.abs(coef), xp.abs(x_mean))
@@ -74,6 +74,7 @@ def judge(
 
     rounding = (ROUNDING * eps) ** 2 * (xp.sum(terms, axis=-1) + y_squares)
     rss_holds = own_reach <= xp.maximum(2 * allowed.stderr * rss, rounding)
+    rss_holds = rss_holds | (noise.level <= (2 * ROUNDING * eps) ** 2)  # Double words throughout.
     return Verdict(design_holds, design_holds & coef_holds & y_in_range, rss_holds)
 
 

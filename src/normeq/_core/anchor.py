@@ -7,6 +7,16 @@ from .rows import Rows
 from .source import Block, Fold, Plan, Source
 from .status import Status, flag
 
+_IN_LONG_BLOCKS = Plan(2**14)
+
+
+@record
+class Tally:
+    """What weights and gaps add to a description of the rows."""
+
+    absent: Array  # The number of rows that do not count.
+    log_weight: Array  # The sum of the logs of the others' weights.
+
 
 @record
 class Anchor:
@@ -17,9 +27,10 @@ class Anchor:
     root_unit: Array  # A power of two near the root of the largest weight.
     count: Array
     status: Array  # What the weights alone say.
+    tally: Tally | None = None
 
 
-def find_anchor(xp: Backend, rows: Source) -> Anchor:
+def find_anchor(xp: Backend, rows: Source, plan: Plan = _IN_LONG_BLOCKS) -> Anchor:
     """Without weights, the median of three rows; with them, the heaviest row."""
     if isinstance(rows, Rows) and not rows.is_weighted:
         three = (0, rows.n // 2, rows.n - 1)
@@ -35,12 +46,13 @@ def find_anchor(xp: Backend, rows: Source) -> Anchor:
     def heaviest(xp: Backend, block: Block) -> tuple[Array, ...]:
         w: Array = block.w
         counts = (xp.count_nonzero(kind, axis=-1) for kind in (w != 0, w < 0, ~xp.isfinite(w)))
+        logs = xp.sum(xp.log(xp.where(w > 0, w, 1.0)), axis=-1)
         row = xp.argmax(w, axis=-1, keepdims=True)
         x = xp.take_along_axis(block.x, row[..., None], axis=-2)[..., 0, :]
         w, y = (xp.take_along_axis(a, row, axis=-1)[..., 0] for a in (w, block.y))
-        return w, x, y, *counts
+        return w, x, y, logs, *counts
 
-    w, x, y, count, negative, nonfinite = rows.fold(xp, Plan(2**14), heaviest, how=_HEAVIEST)
+    w, x, y, logs, count, negative, nonfinite = rows.fold(xp, plan, heaviest, how=_HEAVIEST)
     status = functools.reduce(
         xp.maximum,
         (
@@ -49,7 +61,8 @@ def find_anchor(xp: Backend, rows: Source) -> Anchor:
             flag(xp, count == 0, Status.TOO_FEW_ROWS),
         ),
     )
-    return Anchor(x, y, xp.power_of_two(xp.sqrt(xp.where(status == 0, w, 1.0))), count, status)
+    root_unit = xp.power_of_two(xp.sqrt(xp.where(status == 0, w, 1.0)))
+    return Anchor(x, y, root_unit, count, status, Tally(rows.sizes - count, logs))
 
 
 def _median(xp: Backend, a: Array, b: Array, c: Array) -> Array:

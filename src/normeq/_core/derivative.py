@@ -21,7 +21,7 @@ def linearised(
     """The solution, as a function of the rows and the ridge near their values."""
     s = harmless(xp, solution)
     design = s.design
-    weight, z_sum, zz, r_sum, zr, rr, v_sum, vv = rows.fold(xp, AT_ONCE, _products, s)
+    weight, z_sum, zz, r_sum, zr, rr, v_sum, vv, logs = rows.fold(xp, AT_ONCE, _products, s)
     # What each sum comes to is known, so only its derivatives are computed.
     weight = xp.with_value(weight, 1.0)
     z_mean = _mean(xp, z_sum, weight[..., None], model)
@@ -55,12 +55,17 @@ def linearised(
         rss = rss - penalty * xp.inner(change, 2 * coef_in_units + change)
     change = change * s.unit[..., None]
     rise = (r_mean - xp.inner(u_mean, step)) * s.unit - xp.inner(design.offset, change)
+    factor, offset = design.factor @ turn, design.offset + z_mean * _scale(xp, design.spread)
+    centre = xp.where(kept, xp.matvec(factor.mT, design.shift + offset), 0.0)
     design = replace(
         design,
+        tally=design.tally
+        and replace(design.tally, log_weight=xp.with_value(logs, design.tally.log_weight)),
         root_weight=design.root_weight * xp.sqrt(weight),
-        offset=design.offset + z_mean * _scale(xp, design.spread),
+        offset=offset,
         spread=design.spread * xp.sqrt(xp.with_value(xp.diagonal(zz), 1.0) / weight[..., None]),
-        factor=design.factor @ turn,
+        factor=factor,
+        centre=xp.with_value(centre, design.centre),
     )
     return replace(
         s,
@@ -77,7 +82,7 @@ def harmless(xp: Backend, s: Solution) -> Solution:
     """Finite numbers for failed fits. NaN would reach the derivatives of what they share."""
 
     failed = has_failed(s.status)
-    if not xp.may_be_any(failed):
+    if not xp.differentiates or not xp.may_be_any(failed):
         return s
     shared = tuple(i for i, extent in enumerate(s.design.count.shape) if extent == 1)
     unused = xp.all(failed, axis=shared, keepdims=True) if shared else failed
@@ -95,11 +100,12 @@ def harmless(xp: Backend, s: Solution) -> Solution:
 
 def finite_rows(xp: Backend, block: Block) -> Block:
     """Zeros for the values that fail a fit."""
-    return tree_map(lambda a: xp.where(xp.isfinite(a), a, 0.0), block)
+    x, y, w = tree_map(lambda a: xp.where(xp.isfinite(a), a, 0.0), (block.x, block.y, block.w))
+    return replace(block, x=x, y=y, w=w)
 
 
 def _products(xp: Backend, block: Block, s: Solution) -> tuple[Array, ...]:
-    """The `cross_products` of standardised columns and residuals; the sums of y and y²."""
+    """The `cross_products` of standardised columns and residuals; the sums of y, y² and log w."""
     block, design = finite_rows(xp, block), s.design
     share = relative_weights(block, design.root_weight)
     if share is None:
@@ -112,7 +118,8 @@ def _products(xp: Backend, block: Block, s: Solution) -> tuple[Array, ...]:
     scale = _scale(xp, design.spread)
     z, coef = z * (1 / scale)[..., None, :], s.coef * scale / s.unit[..., None]
     products = xp.residual_products(z, v, xp.broadcast_to(share, z.shape[:-1]), coef)
-    return *products, xp.sum(share * v, axis=-1), xp.sum(share * v * v, axis=-1)
+    logs = xp.log(xp.where(share > 0, share, 1.0))
+    return *products, *(xp.sum(a, axis=-1) for a in (share * v, share * v * v, logs))
 
 
 def _mean(xp: Backend, total: Array, weight: Array, model: Model) -> Array:

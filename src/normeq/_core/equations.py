@@ -5,7 +5,7 @@ from typing import Any
 
 from .._backend import Array, Backend, record, tree_map
 from .moments import Moments, Noise
-from .wide import Real, Wide, choose, rounded
+from .wide import Real, Wide, choose, rounded, total, widened
 
 # A column is aliased if what earlier columns leave of it is within this many eps of the norms
 # that went into the comparison. Storing a value costs 1/2, and computing it a few times that.
@@ -31,6 +31,7 @@ class Elimination:
     """The solution of the normal equations."""
 
     factor: Array  # (..., k, k): see `Design.factor`
+    centre: Array  # (..., k): `x_mean @ factor`
     aliased: Array  # (..., k)
     coef: Real  # (..., k)
     explained: Array
@@ -74,7 +75,8 @@ def by_cholesky(xp: Backend, equations: Equations) -> Elimination:
     explained = xp.inner(effects, effects)
     aliased = xp.zeros(factor.shape[:-1], dtype=xp.bool, device=xp.device(factor))
     coef = xp.matvec(factor, effects)
-    return Elimination(factor, aliased, coef, explained, equations.yy - explained)
+    centre = xp.matvec(factor.mT, equations.x_mean)
+    return Elimination(factor, centre, aliased, coef, explained, equations.yy - explained)
 
 
 def by_elimination(xp: Backend, equations: Equations, rank_tol: float) -> Elimination:
@@ -113,6 +115,10 @@ def by_elimination(xp: Backend, equations: Equations, rank_tol: float) -> Elimin
     start = (equations.xx, xy, yy, xp.zeros_like(norm, dtype=xp.bool))
     xx, coef, rss, aliased = xp.loop(step, norm.shape[-1], start)
     identity = xp.astype(index[:, None] == index, norm.dtype)
-    pivots = xp.where(aliased, 1.0, xp.diagonal(xx.hi))
-    factor = xp.where(index[:, None] < index, -xx.hi, identity) / xp.sqrt(pivots)[..., None, :]
-    return Elimination(factor, aliased, coef, (equations.yy - rss).hi, rss.hi)
+    roots = xp.sqrt(xp.where(aliased, 1.0, xp.diagonal(xx.hi)))
+    relations = choose(xp, index[:, None] < index, -xx, widened(xp, identity))
+    centre = xp.where(
+        aliased, 0.0, total(xp, relations * equations.x_mean[..., None], -2).hi / roots
+    )
+    factor = relations.hi / roots[..., None, :]
+    return Elimination(factor, centre, aliased, coef, (equations.yy - rss).hi, rss.hi)

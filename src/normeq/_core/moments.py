@@ -1,9 +1,10 @@
 """All that a regression needs to know about its rows, in working precision or in double words."""
 
 import math
+from dataclasses import replace
 
 from .._backend import Array, Backend, record, static, tree_map
-from .anchor import Anchor, find_anchor
+from .anchor import Anchor, Tally, find_anchor
 from .source import Block, Plan, Source
 from .status import Status, flag
 from .wide import Real, Wide, rounded, sliced_product, slices, two_sum, widened
@@ -50,6 +51,7 @@ class Moments:
 
     count: Array
     status: Array
+    tally: Tally | None
     root_unit: Array  # The weights were divided by its square.
     weight: Real
     x_shift: Array  # (..., k)
@@ -78,13 +80,17 @@ def fast_sums(xp: Backend, rows: Source) -> Sums:
 
 def extended_sums(xp: Backend, rows: Source) -> Sums:
     """Sums in double words, in any units."""
-    info = xp.finfo(rows.dtype)
-    # Longer blocks would leave three slices too few bits to cover the significand.
-    plan = Plan(2048 if info.bits == 64 else 256, _WIDE_COPIES)
     anchor, units = _survey(xp, rows)
+    level = WIDE_NOISE * float(xp.finfo(rows.dtype).eps) ** 2
+    return Sums(wide_sums(xp, rows, anchor, units), anchor, units, level)
+
+
+def wide_sums(xp: Backend, rows: Source, anchor: Anchor, units: Units) -> tuple[Wide, ...]:
+    """`Sums.products` in double words and in these units, which the anchor is in too."""
+    # Longer blocks would leave three slices too few bits to cover the significand.
+    plan = Plan(2048 if rows.dtype == xp.float64 else 256, _WIDE_COPIES)
     gram, xy, yy = rows.fold(xp, plan, _wide_products, anchor, units)
-    sums = (gram[..., 0, 0], gram[..., 0, 1:], gram[..., 1:, 1:], xy[..., 0], xy[..., 1:], yy)
-    return Sums(sums, anchor, units, WIDE_NOISE * float(info.eps) ** 2)
+    return gram[..., 0, 0], gram[..., 0, 1:], gram[..., 1:, 1:], xy[..., 0], xy[..., 1:], yy
 
 
 def centred(xp: Backend, sums: Sums) -> Moments:
@@ -98,6 +104,7 @@ def centred(xp: Backend, sums: Sums) -> Moments:
     return Moments(
         count=anchor.count,
         status=xp.maximum(anchor.status, flag(xp, nonfinite, Status.NONFINITE)),
+        tally=anchor.tally,
         root_unit=anchor.root_unit,
         weight=weight,
         x_shift=anchor.x,
@@ -155,7 +162,7 @@ def _survey(xp: Backend, rows: Source) -> tuple[Anchor, Units]:
 
     x, x_unit = rescaled(anchor.x, x_mean / share[..., None], x_spread)
     y, y_unit = rescaled(anchor.y, y_mean / share, y_spread)
-    return Anchor(x, y, anchor.root_unit, anchor.count, anchor.status), Units(x_unit, y_unit)
+    return replace(anchor, x=x, y=y), Units(x_unit, y_unit)
 
 
 def _wide_products(xp: Backend, block: Block, anchor: Anchor, units: Units) -> tuple[Wide, ...]:

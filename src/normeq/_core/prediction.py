@@ -4,8 +4,10 @@ import math
 from typing import NamedTuple
 
 from .._backend import Array, Backend
+from .anchor import find_anchor
+from .moments import relative_weights
 from .solve import Solution
-from .source import Block
+from .source import AT_ONCE, Block, Source
 from .status import has_failed
 
 
@@ -27,35 +29,44 @@ def predict(xp: Backend, s: Solution, x: Array) -> Array:
 
 def residuals(xp: Backend, s: Solution, x: Array, y: Array) -> Array:
     """y less the lines. The offset of y cancels before anything is rounded."""
-    return _unless_failed(xp, s, (y - s.y_shift[..., None]) - _rise(xp, s, x))
+    return (y - s.y_shift[..., None]) - _rise(xp, s, x)
 
 
-def score(xp: Backend, s: Solution, rows: Block) -> Score:
+def score(xp: Backend, s: Solution, rows: Source) -> Score:
     """Weighted errors of prediction on these rows."""
-    w = xp.ones_like(rows.y) if rows.w is None else rows.w
-    present = w != 0
-    w = xp.where(w < 0, math.nan, w) / xp.max(w, axis=-1, keepdims=True)
-    share = w / xp.sum(w, axis=-1, keepdims=True)
+    anchor = xp.constant(find_anchor(xp, rows, AT_ONCE))
 
-    def mean(values: Array) -> Array:
-        return xp.sum(share * values, axis=-1)
+    def sums(xp: Backend, block: Block, root_unit: Array, *values: Array) -> tuple[Array, ...]:
+        w = relative_weights(block, root_unit)
+        terms = values if w is None else (w * xp.where(w != 0, a, 0.0) for a in values)
+        return tuple(xp.sum(a, axis=-1) for a in terms)
 
-    errors = xp.where(present, residuals(xp, s, rows.x, rows.y), 0.0)
-    y = rows.y + xp.zeros_like(share)
-    heaviest = xp.argmax(share + xp.zeros_like(y), axis=-1, keepdims=True)
-    y = xp.where(present, y - xp.take_along_axis(y, heaviest, axis=-1), 0.0)
-    unit = xp.max(xp.abs(y), axis=-1, keepdims=True)
-    varies, unit = unit[..., 0] > 0, xp.where(unit > 0, unit, 1.0)
-    variance = mean(((y - mean(y)[..., None]) / unit) ** 2)
-    mae = mean(xp.abs(errors))
-    r2 = xp.where(
-        varies | xp.isnan(mae),
-        1 - mean((errors / unit) ** 2) / xp.where(varies, variance, 1.0),
-        xp.astype(mae == 0, mae.dtype),
+    def of_y(xp: Backend, block: Block, root_unit: Array, origin: Array) -> tuple[Array, ...]:
+        v = block.y - origin[..., None]
+        return sums(xp, block, root_unit, xp.ones_like(v), v, xp.abs(v))
+
+    def of_errors(
+        xp: Backend, block: Block, root_unit: Array, s: Solution, *own: Array
+    ) -> tuple[Array, ...]:
+        origin, mean, unit = (a[..., None] for a in own)
+        errors = residuals(xp, s, block.x, block.y)
+        squares = ((a / unit) ** 2 for a in (errors, block.y - origin - mean))
+        return sums(xp, block, root_unit, xp.abs(errors), *squares)
+
+    weight, total, spread = rows.fold(xp, AT_ONCE, of_y, anchor.root_unit, anchor.y)
+    weight, varies = xp.where(weight > 0, weight, 1.0), spread > 0
+    unit = xp.where(varies, spread / weight, 1.0)
+    own = anchor.root_unit, s, anchor.y, total / weight, unit
+    absolute, squared, variation = rows.fold(xp, AT_ONCE, of_errors, *own)
+    r2 = 1 - squared / xp.where(varies, variation, 1.0)
+    r2 = xp.where(varies | xp.isnan(r2), r2, xp.astype(absolute == 0, r2.dtype))
+    scores = (
+        absolute / weight,
+        squared / weight * unit * unit,
+        xp.where(anchor.count > 1, r2, math.nan),
     )
-    return Score(
-        mae, mean(errors**2), xp.where(xp.count_nonzero(present, axis=-1) > 1, r2, math.nan)
-    )
+    failed = has_failed(s.status) | has_failed(anchor.status)
+    return Score(*(xp.where(failed, math.nan, a) for a in scores))
 
 
 def _rise(xp: Backend, s: Solution, x: Array) -> Array:

@@ -4,18 +4,26 @@ from dataclasses import replace
 
 from .._backend import Array, Backend
 from .derivative import linearised
+from .groups import Groups
+from .inference import Fitted
 from .rows import Rows
+from .sandwich import sandwich, smooth_sandwich
 from .solve import Model, Solution
 from .source import Source
 from .status import Status, has_failed
 from .tiers import estimate
 
 
-def regress(xp: Backend, rows: Source, model: Model, ridge: Array | None) -> Solution:
+def regress(xp: Backend, rows: Source, model: Model, ridge: Array | None) -> Fitted:
     """Fit every model in `rows`, with each ridge."""
-    batches = isinstance(rows, Rows)
+    batches = not isinstance(rows, Groups)
     solution = xp.differentiable(estimate, linearised, rows, model, ridge, batches=batches)
-    return least_norm(xp, solution) if model.minimum_norm else solution
+    if model.minimum_norm:
+        solution = least_norm(xp, solution)
+    if model.cov == "classical":
+        return Fitted(solution, None, model)
+    meat = xp.differentiable(sandwich, smooth_sandwich, rows, model, solution, batches=batches)
+    return Fitted(solution, meat, model)
 
 
 def least_norm(xp: Backend, s: Solution) -> Solution:
@@ -26,7 +34,7 @@ def least_norm(xp: Backend, s: Solution) -> Solution:
     if not xp.may_be_any(s.design.aliased):
         return s
     rows = xp.run(_null_rows, s)
-    return xp.run(_projected, s, rows, regress(xp, rows, Model(has_intercept=False), None))
+    return xp.run(_projected, s, rows, regress(xp, rows, Model(has_intercept=False), None).solution)
 
 
 def _null_rows(xp: Backend, s: Solution) -> Rows:

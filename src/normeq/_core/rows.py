@@ -19,6 +19,8 @@ class Rows(Source):
     dtype: DType = static()
     drop_x: bool = static(default=False)  # Whether NaN in `x` or `w` makes a row absent.
     drop_y: bool = static(default=False)
+    key: Array | None = None  # (*batch, n, 1): each row's cluster or period
+    is_empty: bool = static(default=False)  # Whether its one row only stands in for none.
 
     @property
     def n(self) -> int:
@@ -27,6 +29,10 @@ class Rows(Source):
     @property
     def k(self) -> int:
         return self.x.shape[-1]
+
+    @property
+    def sizes(self) -> int:
+        return 0 if self.is_empty else self.n
 
     @property
     def is_weighted(self) -> bool:
@@ -48,11 +54,12 @@ class Rows(Source):
         if self.n:
             return self
 
-        def one_row(a: Array, width: int) -> Array:
-            return xp.zeros((*a.shape[:-2], 1, width), dtype=xp.bool, device=xp.device(a))
+        def one_row(a: Array) -> Array:
+            return xp.zeros((*a.shape[:-2], 1, a.shape[-1]), dtype=a.dtype, device=xp.device(a))
 
-        rows = tree_map(lambda a: one_row(a, a.shape[-1]), self)
-        return replace(rows, w=one_row(self.x, 1)) if self.w is None else rows
+        rows = tree_map(one_row, self)
+        w = xp.any(rows.x != rows.x, axis=-1, keepdims=True) if rows.w is None else rows.w
+        return replace(rows, w=w, is_empty=True)
 
     def take(self, pick: Pick) -> Self:
         if pick is all_fits:
@@ -64,21 +71,21 @@ class Rows(Source):
         """`count` consecutive blocks of `length` rows, along a new first axis if many."""
 
         def cut(a: Array) -> Array:
-            a = (
+            return (
                 xp.window(a, -2, start, length)
                 if count == 1
                 else xp.blocks(a, start, count, length)
             )
-            return xp.astype(a, self.dtype, copy=False)
 
         x = xp.reshape(self.x, (*self.x.shape[:-2], 1, self.n, self.k))  # One axis for targets.
-        w = None if self.w is None else cut(self.w).mT
-        return self.cleaned(xp, cut(x), cut(self.y).mT, w)
+        x, y, w = tree_map(lambda a: xp.astype(cut(a), self.dtype, copy=False), (x, self.y, self.w))
+        y, w, key = tree_map(lambda a: a.mT, (y, w, tree_map(cut, self.key)))
+        return Block(*self._cleaned(xp, x, y, w), key)
 
-    def cleaned(self, xp: Backend, x: Array, y: Array, w: Array | None) -> Block:
-        """A block of these rows, with the absent ones zeroed."""
+    def _cleaned(self, xp: Backend, x: Array, y: Array, w: Array) -> tuple[Array, Array, Array]:
+        """These rows, with the absent ones zeroed."""
         if not self.is_weighted:
-            return Block(x, y, None)
+            return x, y, None
         w = xp.ones(x.shape[:-1], dtype=x.dtype, device=xp.device(x)) if w is None else w
         present = w != 0
         if self.drop_x:
@@ -86,7 +93,7 @@ class Rows(Source):
         if self.drop_y:
             present = present & ~xp.isnan(y)
         x = xp.where(present[..., None], x, 0.0)
-        return Block(x, xp.where(present, y, 0.0), xp.where(present, w, 0.0))
+        return x, xp.where(present, y, 0.0), xp.where(present, w, 0.0)
 
     def fold(
         self, xp: Backend, plan: Plan, summand: Summand, *own: Any, how: Fold = SUM

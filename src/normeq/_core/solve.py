@@ -3,8 +3,9 @@
 import math
 from dataclasses import replace
 
-from .._backend import Array, Backend, record, static
+from .._backend import Array, Backend, record, static, tree_map
 from .accuracy import judge
+from .anchor import Tally
 from .equations import by_cholesky, by_elimination, normal_equations, penalised
 from .moments import Moments, Units
 from .status import Status, flag
@@ -20,6 +21,8 @@ class Model:
     has_ridge: bool = static(default=False)
     minimum_norm: bool = static(default=False)
     extended: bool = static(default=False)
+    cov: str = static(default="classical")  # Or "HC0" to "HC3", "cluster" or "Newey-West".
+    lags: int = static(default=0)
 
 
 @record
@@ -30,6 +33,7 @@ class Design:
     """
 
     count: Array
+    tally: Tally | None
     root_weight: Array  # The root of the sum of the weights.
     shift: Array  # (..., k)
     offset: Array  # (..., k): the mean is `shift + offset`
@@ -38,6 +42,7 @@ class Design:
     factor: Array
     """(..., k, k), upper triangular. The columns of `(x - mean) @ factor` are uncorrelated, with
     a mean square of 1, or, where aliased, zero up to rounding."""
+    centre: Array  # (..., k): `mean @ factor`, before that could cancel; 0 where aliased
     is_accurate: Array
 
 
@@ -102,12 +107,14 @@ def solve(xp: Backend, moments: Moments, model: Model, ridge: Array | None) -> S
     root_weight = xp.sqrt(weight)
     design = Design(
         count=per_design(moments.count),
+        tally=tree_map(per_design, moments.tally),
         root_weight=per_design(root_weight * moments.root_unit),
         shift=per_design(x_shift),
         offset=per_design(x_offset),
         spread=per_design(xp.sqrt(equations.x_squares / weight[..., None])),
         aliased=solved.aliased,
         factor=solved.factor * root_weight[..., None, None],
+        centre=solved.centre * root_weight[..., None],
         is_accurate=verdict.design,
     )
     solution = Solution(

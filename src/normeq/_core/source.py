@@ -17,6 +17,8 @@ class Block:
     x: Array  # (..., n, k)
     y: Array  # (..., n)
     w: Array | None  # (..., n)
+    key: Array | None = None  # (..., n): each row's cluster or period
+    first: Array | None = None  # Where the fits are tiles of groups: each one's first tile.
 
 
 Summand: TypeAlias = Callable[..., tuple[Any, ...]]
@@ -51,8 +53,8 @@ SUM = Fold(
 )
 
 
-class Source(abc.ABC):
-    """The rows of an array of fits."""
+class Fits(abc.ABC):
+    """The data of an array of fits."""
 
     dtype: DType
 
@@ -79,12 +81,6 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def take(self, pick: Pick) -> Self:
         """The rows of some of the fits."""
-
-    @abc.abstractmethod
-    def fold(
-        self, xp: Backend, plan: Plan, summand: Summand, *own: Any, how: Fold = SUM
-    ) -> tuple[Any, ...]:
-        """Combine the summand's terms over all the rows of each fit. `own` holds its values."""
 
     @property
     def sharing(self) -> float:
@@ -121,8 +117,27 @@ class Source(abc.ABC):
         # Choosing among designs keeps each with all its targets, so that it is factored once.
         extents = self.design_shape if math.prod(self.design_shape) > 1 else self.shape
         axis = max(range(len(extents)), key=lambda i: (extents[i], i))
+        return axis, self.chunk(xp, axis)
+
+    def chunk(self, xp: Backend, axis: int) -> int:
+        """How many positions along an axis to redo at once."""
         share = self.fits_in(xp.redone_elements, self.n) / max(math.prod(self.shape), 1)
-        return axis, math.ceil(min(max(share, xp.least_redone), 1) * self.shape[axis])
+        return math.ceil(min(max(share, xp.least_redone), 1) * self.shape[axis])
+
+
+class Source(Fits):
+    """Data whose rows can be gone through, fit by fit."""
+
+    @property
+    @abc.abstractmethod
+    def sizes(self) -> Array | int:
+        """How many rows each fit was given, absent ones included."""
+
+    @abc.abstractmethod
+    def fold(
+        self, xp: Backend, plan: Plan, summand: Summand, *own: Any, how: Fold = SUM
+    ) -> tuple[Any, ...]:
+        """Combine the summand's terms over all the rows of each fit. `own` holds its values."""
 
 
 def broadcast(a: Shape, b: Shape) -> Shape:

@@ -19,7 +19,7 @@ class Status(enum.IntEnum):
     BAD_WEIGHTS = 4
     """A weight is negative, or the ridge is not a finite number from 0 up. The numbers are NaN."""
     TOO_FEW_ROWS = 5
-    """No row counts. The numbers are NaN."""
+    """No row counts, or fewer than `min_obs`. The numbers are NaN."""
 
 
 def flag(xp: Backend, condition: Array, status: Status) -> Array:

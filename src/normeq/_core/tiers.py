@@ -9,14 +9,19 @@ from .._backend import Array, Backend, Pick, T, tree_map
 from .moments import Sums, centred, extended_sums, fast_sums
 from .refine import refine
 from .solve import Model, Solution, solve
-from .source import Source
+from .source import Fits, Source
+from .spans import Spans
 from .status import Status
+from .windows import Windows, in_series, window_sums, windows_of
 
 _WIDE_COPIES = 4  # Solving in double words holds this many times more at once.
 
 
-def estimate(xp: Backend, rows: Source, model: Model, ridge: Array | None) -> Solution:
+def estimate(xp: Backend, rows: Fits, model: Model, ridge: Array | None) -> Solution:
     """Fit every model in `rows`, with each ridge."""
+    if isinstance(rows, Spans):
+        ridge = None if ridge is None else xp.reshape(ridge, (*ridge.shape, 1))
+        return xp.run(in_series, estimate(xp, xp.run(windows_of, rows), model, ridge), rows)
     if model.extended:
         return xp.run(_extended, rows, model, ridge)
     solution = xp.run(_fast, rows, model, ridge)
@@ -25,39 +30,45 @@ def estimate(xp: Backend, rows: Source, model: Model, ridge: Array | None) -> So
     return solution
 
 
-def _fast(xp: Backend, rows: Source, model: Model, ridge: Array | None) -> Solution:
+def _fast(xp: Backend, rows: Fits, model: Model, ridge: Array | None) -> Solution:
     def of_fits(pick: Pick) -> Solution:
         some = rows.take(pick)
-        sums = fast_sums(xp, some)
+        sums = _sums(xp, some, wide=False)
         return xp.for_each_fit(_solved, some.shape, some.k, sums, model, tree_map(pick, ridge))
 
     return _in_tiles(xp, rows, ridge, of_fits, 1)
 
 
-def _extended(xp: Backend, rows: Source, model: Model, ridge: Array | None) -> Solution:
+def _extended(xp: Backend, rows: Fits, model: Model, ridge: Array | None) -> Solution:
     def of_fits(pick: Pick) -> Solution:
-        return _solved(xp, extended_sums(xp, rows.take(pick)), model, tree_map(pick, ridge))
+        return _solved(xp, _sums(xp, rows.take(pick), wide=True), model, tree_map(pick, ridge))
 
     return _in_tiles(xp, rows, ridge, of_fits, _WIDE_COPIES)
 
 
-def _mended(xp: Backend, rows: Source, model: Model, ridge: Any, solution: Solution) -> Solution:
+def _mended(xp: Backend, rows: Fits, model: Model, ridge: Any, solution: Solution) -> Solution:
     """Refine the fits whose `rss` alone is in doubt; redo those still in doubt in double words."""
 
     def mend(pick: Pick) -> Solution:
         some, (own_ridge, s) = rows.take(pick), tree_map(pick, (ridge, solution))
 
         def refined(pick: Pick, before: Solution) -> Solution:
-            return refine(xp, some.take(pick), before, model)
+            return refine(xp, some.take(pick), before, model)  # type: ignore[arg-type]
 
         def extended(pick: Pick, before: Solution) -> Solution:
             return _extended(xp, some.take(pick), model, tree_map(pick, own_ridge))
 
-        if ridge is None:
+        if ridge is None and isinstance(some, Source):
             s = _redo(xp, _is_inaccurate(xp, s) & s.coef_is_accurate, some, s, refined)
         return _redo(xp, _is_inaccurate(xp, s), some, s, extended)
 
     return xp.redo(_is_inaccurate(xp, solution), mend, solution, *rows.chunks(xp))
+
+
+def _sums(xp: Backend, rows: Any, *, wide: bool) -> Sums:
+    if isinstance(rows, Windows):
+        return window_sums(xp, rows, wide)
+    return extended_sums(xp, rows) if wide else fast_sums(xp, rows)
 
 
 def _solved(xp: Backend, sums: Sums, model: Model, ridge: Array | None) -> Solution:
@@ -65,7 +76,7 @@ def _solved(xp: Backend, sums: Sums, model: Model, ridge: Array | None) -> Solut
 
 
 def _in_tiles(
-    xp: Backend, rows: Source, ridge: Any, of_fits: Callable[[Pick], Solution], copies: int
+    xp: Backend, rows: Fits, ridge: Any, of_fits: Callable[[Pick], Solution], copies: int
 ) -> Solution:
     shape = rows.shape_with(ridge)
     copies *= max(math.prod(shape), 1) // max(math.prod(rows.shape), 1) or 1
@@ -80,7 +91,7 @@ def _is_inaccurate(xp: Backend, solution: Solution) -> Array:
 def _redo(
     xp: Backend,
     flags: Array,
-    rows: Source,
+    rows: Fits,
     old: Solution,
     method: Callable[[Pick, Solution], Solution],
 ) -> Solution:
@@ -90,6 +101,10 @@ def _redo(
         before: Any = tree_map(pick, old)
         after: Any = method(pick, before)
         design = _where(xp, before.design.is_accurate, before.design, after.design)
+        moved = xp.inner(design.shift - after.design.shift, after.coef)
+        after = replace(
+            after, level=after.level + moved
+        )  # Lines are kept about the design's shift.
         targets = _where(xp, pick(flags), replace(after, design=None), replace(before, design=None))
         return replace(targets, design=design)
 

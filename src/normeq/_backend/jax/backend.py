@@ -23,6 +23,7 @@ _LOOPED_ENTRIES = 2**17  # Up to here, a loop beats LAPACK, whose threads then s
 
 
 class Jax(Backend):
+    differentiates = True
     working_elements = 2**17
     solved_elements = math.inf
     redone_elements = 2**16  # Shapes are fixed, so one bad fit costs this much.
@@ -48,6 +49,9 @@ class Jax(Backend):
             return value(self, *args)  # Known values let it skip compiling the slow tier.
         return self.run(transforms.with_derivatives(value, local, batches), *args)
 
+    def constant(self, tree: T) -> T:
+        return lax.stop_gradient(tree)
+
     def with_value(self, expression: Array, value: Array | float) -> Array:
         return transforms.with_value(expression, value)
 
@@ -65,6 +69,11 @@ class Jax(Backend):
 
     def device(self, array: Array) -> None:
         return None  # An uncommitted array goes where its operands are.
+
+    def to_numpy(self, array: Array) -> Array:
+        if self.is_traced(array):
+            raise TypeError("This needs values, and the fit is being traced. Return it first.")
+        return jax.device_get(array)
 
     def window(self, array: Array, axis: int, start: Any, size: int) -> Array:
         if isinstance(start, int):
@@ -190,6 +199,9 @@ class Jax(Backend):
             if keepdims
             else _reduced(jnp.all, jnp.logical_and, x, axis)
         )
+
+    def segment_sum(self, values: Array, slots: Array) -> Array:
+        return jax.ops.segment_sum(values, slots, len(slots), indices_are_sorted=True)
 
     def block_rows(self, columns: int, dtype: DType) -> int:
         if self.fuses(columns) or dtype != jnp.float64:

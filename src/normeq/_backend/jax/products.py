@@ -9,7 +9,7 @@ from jax import lax
 
 from ..generic import Backend
 from ..records import Array
-from .transforms import fenced
+from .transforms import fenced, own_rules
 
 PANEL = 64  # A wide Gram matrix is made from panels, which skips most of its lower half.
 
@@ -58,6 +58,7 @@ def residual_products(z: Array, v: Array, w: Array, coef: Array) -> tuple[Array,
 
 
 @residual_products.defjvp
+@own_rules()
 def _(primals: Any, tangents: Any) -> Any:
     # No tangent is sliced or broadcast, so the transpose is one elementwise loop over z.
     (z, v, w, coef), (dz, dv, dw, _) = primals, tangents

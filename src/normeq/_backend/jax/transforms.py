@@ -1,7 +1,8 @@
 """How a fit meets jit, vmap, differentiation and meshes of devices."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -20,7 +21,7 @@ def jitted(function: Callable[..., T]) -> Callable[..., T]:
 
     @functools.wraps(function)
     def guarded(xp: Any, *args: Any) -> T:
-        with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
+        with own_rules():
             return _with_automatic_sharding(functools.partial(function, xp), args)
 
     return jax.jit(guarded, static_argnums=0)
@@ -90,6 +91,13 @@ def fenced(function: Callable[[Any], T], argument: Any) -> T:
 def zeros(shapes: T) -> T:
     """Zeros of the types that `eval_shape` found."""
     return jax.tree.map(jnp.zeros_like, shapes)
+
+
+@contextlib.contextmanager
+def own_rules() -> Iterator[None]:
+    """No product in TF32. A `custom_jvp` rule runs outside its caller's scope, and must enter it."""
+    with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
+        yield
 
 
 def _vmapped_as_a_batch(function: Callable[..., T]) -> Callable[..., T]:

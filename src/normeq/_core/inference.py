@@ -1,0 +1,246 @@
+"""Standard errors, t tests and intervals. What cannot be told is NaN.
+
+A combination of the terms is first written on the whitened ones. Its variance is then a quadratic
+form in the meat, or just a sum of squares, and no covariance matrix is formed.
+"""
+
+import math
+from typing import NamedTuple
+
+from .._backend import Array, Backend, record, static
+from . import statistics
+from .equations import ROUNDING
+from .prediction import predict
+from .sandwich import Meat
+from .solve import Model, Solution
+from .statistics import root, unless_failed
+from .status import has_failed
+from .whitening import inflation, kept_factor, with_first
+
+
+class Estimates(NamedTuple):
+    """Estimates with their two-sided t tests and confidence intervals."""
+
+    estimate: Array
+    stderr: Array
+    tvalue: Array
+    pvalue: Array
+    lower: Array
+    upper: Array
+
+
+class Interval(NamedTuple):
+    """The ends of an interval around each prediction."""
+
+    lower: Array
+    upper: Array
+
+
+@record
+class Fitted:
+    """All that a fit knows."""
+
+    solution: Solution
+    meat: Meat | None  # None for the classical covariance.
+    model: Model
+
+
+@record
+class Confidence:
+    """What an interval is to cover, and how surely."""
+
+    level: float = static()
+    of_new_row: bool = static(default=False)
+
+
+def infer(xp: Backend, fit: Fitted, confidence: Confidence) -> Estimates:
+    """Each term, in the model without the aliased ones."""
+    s, model = fit.solution, fit.model
+    estimate = with_first(xp, s.intercept, s.coef, model)
+    return _tested(xp, fit, estimate, _terms(xp, s, model), _is_term(xp, s, model), 0.0, confidence)
+
+
+def cov(xp: Backend, fit: Fitted) -> Array:
+    """The covariance matrix of the terms."""
+    s, df = fit.solution, freedom(xp, fit)
+    terms = _terms(xp, s, fit.model) * s.unit[..., None, None]
+    if fit.meat is None:
+        unscaled = xp.gram(terms.mT) / xp.clip(df, min=1.0)[..., None, None]
+    else:
+        unscaled = terms @ fit.meat.matrix @ terms.mT
+        unscaled = (unscaled + unscaled.mT) / 2
+    known = _is_term(xp, s, fit.model) & _is_free(xp, fit)[..., None]
+    known = known[..., None] & known[..., None, :]
+    return xp.where(known, unscaled * s.unexplained[..., None, None], math.nan)
+
+
+def t_test(
+    xp: Backend, fit: Fitted, contrasts: Array, value: Array, confidence: Confidence
+) -> Estimates:
+    """The combinations of the terms in the rows of `(r, p)`."""
+    return _tested(xp, fit, *combined(xp, fit, contrasts), value, confidence)
+
+
+def interval(xp: Backend, fit: Fitted, x: Array, confidence: Confidence) -> Interval:
+    """Around the predictions at rows `(..., q, k)`."""
+    s = fit.solution
+    on_whitened, estimable = _on_whitened(xp, fit, xp.ones_like(xp.sum(x, axis=-1)), x)
+    stderr, is_told = _stderr(xp, fit, on_whitened)
+    if confidence.of_new_row:
+        noise = root(xp, s.unexplained / xp.clip(freedom(xp, fit), min=1.0))
+        stderr = xp.hypot(stderr, (noise * s.unit * s.design.root_weight)[..., None])
+    centre, margin = predict(xp, s, x), stderr * _critical(xp, fit, confidence)
+    ends = (centre - margin, centre + margin)
+    return Interval(*(xp.where(estimable & is_told, end, math.nan) for end in ends))
+
+
+def vif(xp: Backend, fit: Fitted) -> Array:
+    """By how much the other columns inflate each slope's variance."""
+    s = fit.solution
+    return xp.where(s.design.aliased | has_failed(s.status)[..., None], math.nan, inflation(xp, s))
+
+
+def loglik(xp: Backend, fit: Fitted) -> Array:
+    """The Gaussian log-likelihood at its maximum, which is infinite for an exact fit."""
+    s = fit.solution
+    n = xp.clip(xp.astype(s.design.count, s.coef.dtype), min=1.0)
+    log_scale = xp.log(s.unit) + xp.log(s.design.root_weight)
+    log_variance = xp.log(xp.where(s.unexplained > 0, s.unexplained, 1.0) / n) + 2 * log_scale
+    weights = 0.0 if s.design.tally is None else s.design.tally.log_weight
+    value = (weights - n * (math.log(2 * math.pi) + 1 + log_variance)) / 2
+    return statistics.where_free(
+        xp, s, _residual_df(xp, fit), xp.where(s.unexplained > 0, value, math.inf)
+    )
+
+
+def aic(xp: Backend, fit: Fitted) -> Array:
+    """Akaike's criterion. Sigma counts as a parameter."""
+    return 2 * _parameters(xp, fit) - 2 * loglik(xp, fit)
+
+
+def bic(xp: Backend, fit: Fitted) -> Array:
+    """Schwarz's criterion."""
+    n = xp.astype(fit.solution.design.count, fit.solution.coef.dtype)
+    return xp.log(xp.clip(n, min=1.0)) * _parameters(xp, fit) - 2 * loglik(xp, fit)
+
+
+def freedom(xp: Backend, fit: Fitted) -> Array:
+    """The degrees of freedom of tests, as floats."""
+    return _residual_df(xp, fit) if fit.meat is None else fit.meat.df
+
+
+def combined(xp: Backend, fit: Fitted, contrasts: Array) -> tuple[Array, Array, Array]:
+    """Of each row of `(r, p)`: its estimate, itself on the whitened terms, and if it is estimable."""
+    s, start = fit.solution, int(fit.model.has_intercept)
+    contrasts = xp.reshape(contrasts, (1,) * s.design.count.ndim + contrasts.shape)
+    first, slopes = xp.sum(contrasts[..., :start], axis=-1), contrasts[..., start:]
+    about_shift = slopes - first[..., None] * s.design.shift[..., None, :]
+    estimate = (
+        xp.matvec(about_shift, s.coef) + first * s.level[..., None] + first * s.y_shift[..., None]
+    )
+    return estimate, *_on_whitened(xp, fit, first, slopes)
+
+
+def least_variance(xp: Backend, fit: Fitted, meat: Meat) -> Array:
+    """The variance of a whitened combination of norm 1 below which it is only rounding."""
+    eps, df = float(xp.finfo(meat.df.dtype).eps), xp.clip(_residual_df(xp, fit), min=1.0)
+    return ROUNDING * eps * (xp.sum(xp.diagonal(meat.matrix), axis=-1) + 1 / df)
+
+
+def normalised(xp: Backend, rows: Array) -> tuple[Array, Array]:
+    """Rows scaled so that their squares are in range, and their scales."""
+    scale = xp.max(xp.abs(rows), axis=-1) if rows.shape[-1] else xp.sum(rows, axis=-1)
+    scale = xp.where(scale > 0, scale, 1.0)
+    return rows / scale[..., None], scale
+
+
+def quotient(xp: Backend, a: Array, b: Array) -> Array:
+    """`a / b`, which is infinite or NaN where b is 0, with derivatives that are not."""
+    limit = xp.where(a > 0, math.inf, xp.where(a < 0, -math.inf, xp.full_like(a, math.nan)))
+    return xp.where(b == 0, limit, a / xp.where(b == 0, 1.0, b))
+
+
+def _on_whitened(xp: Backend, fit: Fitted, first: Array, slopes: Array) -> tuple[Array, Array]:
+    """Combinations of the terms as those of the whitened ones, and whether they are estimable."""
+    design = fit.solution.design
+    centred = slopes - first[..., None] * design.shift[..., None, :]
+    centred = centred - first[..., None] * design.offset[..., None, :]
+    along = centred @ design.factor
+    aliased = design.aliased[..., None, :]
+    on_whitened = with_first(xp, first, xp.where(aliased, 0.0, along), fit.model)
+
+    # It must be blind to each null vector, as far as the data's rounding lets us know those.
+    eps = float(xp.finfo(along.dtype).eps)
+    size = xp.hypot(design.spread, design.shift)
+    reach = xp.sum(xp.abs(on_whitened), axis=-1)[..., None]
+    rounding = eps * (reach * size[..., None, :] + xp.abs(slopes)) @ xp.abs(design.factor)
+    slack = fit.model.rank_tol * reach * (size * xp.diagonal(design.factor))[..., None, :]
+    sees = aliased & (xp.abs(along) > ROUNDING * (ROUNDING * rounding + slack))
+    return on_whitened, ~xp.any(sees, axis=-1)
+
+
+def _stderr(xp: Backend, fit: Fitted, on_whitened: Array) -> tuple[Array, Array]:
+    """The standard error of each combination, and whether the rows can tell it."""
+    s, is_told = fit.solution, _is_free(xp, fit)[..., None]
+    rows, scale = normalised(xp, on_whitened)
+    squares = xp.inner(rows, rows)
+    if fit.meat is None:
+        variance = squares / xp.clip(freedom(xp, fit), min=1.0)[..., None]
+    else:
+        variance = xp.inner(rows @ fit.meat.matrix, rows)
+        is_told = is_told & (variance >= least_variance(xp, fit, fit.meat)[..., None] * squares)
+    return root(xp, variance) * scale * (s.unit * root(xp, s.unexplained))[..., None], is_told
+
+
+def _tested(
+    xp: Backend,
+    fit: Fitted,
+    estimate: Array,
+    on_whitened: Array,
+    estimable: Array,
+    value: Array | float,
+    confidence: Confidence,
+) -> Estimates:
+    stderr, is_told = _stderr(xp, fit, on_whitened)
+    tvalue = quotient(xp, estimate - value, stderr)
+    pvalue = xp.t_tail(xp.abs(tvalue), xp.clip(freedom(xp, fit), min=1.0)[..., None])
+    margin = stderr * _critical(xp, fit, confidence)
+    rest = (stderr, tvalue, pvalue, estimate - margin, estimate + margin)
+    known = estimable & ~has_failed(fit.solution.status)[..., None]
+    return Estimates(
+        xp.where(known, estimate, math.nan), *(xp.where(known & is_told, a, math.nan) for a in rest)
+    )
+
+
+def _critical(xp: Backend, fit: Fitted, confidence: Confidence) -> Array:
+    return xp.t_quantile(1 - confidence.level, xp.clip(freedom(xp, fit), min=1.0))[..., None]
+
+
+def _terms(xp: Backend, s: Solution, model: Model) -> Array:
+    """Each term as a combination of the whitened ones: `(..., p, p)`."""
+    factor = kept_factor(xp, s)
+    slopes = with_first(xp, 0.0, factor, model)
+    if not model.has_intercept:
+        return slopes
+    intercept = with_first(xp, 1.0, -s.design.centre, model)
+    return xp.concat([intercept[..., None, :], slopes], axis=-2)
+
+
+def _is_term(xp: Backend, s: Solution, model: Model) -> Array:
+    return with_first(xp, 1.0, xp.astype(~s.design.aliased, s.coef.dtype), model) > 0
+
+
+def _is_free(xp: Backend, fit: Fitted) -> Array:
+    return (freedom(xp, fit) > 0) & ~has_failed(fit.solution.status)
+
+
+def _residual_df(xp: Backend, fit: Fitted) -> Array:
+    """For each design, whatever became of its targets."""
+    design = fit.solution.design
+    terms = xp.count_nonzero(~design.aliased, axis=-1) + int(fit.model.has_intercept)
+    return xp.astype(design.count - terms, design.spread.dtype)
+
+
+def _parameters(xp: Backend, fit: Fitted) -> Array:
+    s = fit.solution
+    return unless_failed(xp, s, xp.astype(statistics.rank(xp, s, fit.model) + 1, s.coef.dtype))

@@ -1,0 +1,49 @@
+"""How much each row bears on its fit."""
+
+import math
+from typing import NamedTuple
+
+from .._backend import Array, Backend
+from . import statistics
+from .accuracy import promise
+from .inference import Fitted, quotient
+from .source import Block
+from .status import has_failed
+from .whitening import leverage, rms, whitened
+
+
+class Influence(NamedTuple):
+    """Measures of each row, shaped like y. An absent row's are NaN."""
+
+    leverage: Array
+    """The diagonal of the hat matrix."""
+    studentized: Array
+    """The residual over its standard error in the fit without the row: R's `rstudent`."""
+    cooks: Array
+    """Cook's distance."""
+    loo_residual: Array
+    """The residual from the fit without the row."""
+
+
+def influence(xp: Backend, fit: Fitted, block: Block) -> Influence:
+    """Of the rows that were fitted."""
+    s, model = fit.solution, fit.model
+    rows = whitened(xp, block, s, model)
+    h, is_told = leverage(xp, rows, s)
+    room = xp.where(is_told, 1 - h, 1.0)
+    df = statistics.freedom(xp, s, model)[..., None]
+    rank = xp.clip(xp.astype(statistics.rank(xp, s, model), df.dtype), min=1.0)[..., None]
+
+    removed = rows.share * rows.residuals**2 / room  # The share of `rss` that goes with the row.
+    left = xp.where(1 - removed > promise(xp, h.dtype).stderr, 1 - removed, 0.0)
+    standard = rows.residuals * statistics.root(xp, rows.share * (df - 1) / room)
+    studentized = quotient(xp, standard, statistics.root(xp, left))
+
+    counts = (rows.share != 0) & ~has_failed(s.status)[..., None]
+    has_noise = counts & is_told & (s.unexplained > 0)[..., None]
+    return Influence(
+        xp.where(counts, xp.where(is_told, h, xp.round(h)), math.nan),
+        xp.where(has_noise & (df > 1), studentized, math.nan),
+        xp.where(has_noise, removed * df / rank * h / room, math.nan),
+        xp.where(counts & is_told, rows.residuals * rms(xp, s)[..., None] / room, math.nan),
+    )

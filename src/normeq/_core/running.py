@@ -1,0 +1,58 @@
+"""Running totals whose rounding error does not grow with their length."""
+
+import math
+
+from .._backend import Array, Backend, DType, tree_map
+from .moments import WIDE_NOISE
+from .wide import Real, Wide, rounded, two_sum
+
+
+def running_total(xp: Backend, terms: Real, axis: int, backward: bool) -> Real:
+    """The sum of the terms up to each, or from each on. `axis` counts from the front."""
+    if backward:
+        forward = running_total(xp, tree_map(lambda a: xp.flip(a, axis=axis), terms), axis, False)
+        return tree_map(lambda a: xp.flip(a, axis=axis), forward)
+    shape = rounded(terms).shape
+    n, run = shape[axis], _run(xp, rounded(terms).dtype, isinstance(terms, Wide))
+    if n <= run:
+        return _in_one_run(xp, terms, axis)
+    runs = math.ceil(n / run)
+    run = math.ceil(n / runs)
+
+    def split(a: Array) -> Array:
+        a = xp.concat([a, xp.zeros_like(xp.window(a, axis, 0, runs * run - n))], axis=axis)
+        return xp.reshape(a, (*shape[:axis], runs, run, *shape[axis + 1 :]))
+
+    def joined(a: Array) -> Array:
+        return xp.window(xp.reshape(a, (*shape[:axis], runs * run, *shape[axis + 1 :])), axis, 0, n)
+
+    within = _in_one_run(xp, tree_map(split, terms), axis + 1)
+    totals = tree_map(lambda a: _delayed(xp, xp.window(a, axis + 1, run - 1, 1), axis), within)
+    return tree_map(joined, within + running_total(xp, totals, axis, False))
+
+
+def running_noise(xp: Backend, dtype: DType, n: int, wide: bool) -> float:
+    """The relative error of `running_total`, by the reasoning of `moments._summation_noise`."""
+    run, eps = _run(xp, dtype, wide), float(xp.finfo(dtype).eps)
+    drift = min(n, run) / 8 * math.sqrt(max(math.log(n, run), 1))
+    return (WIDE_NOISE + drift**2) * eps**2 if wide else math.hypot(5, drift) * eps
+
+
+def _run(xp: Backend, dtype: DType, wide: bool) -> int:
+    """Terms added in sequence. Each halving gains a bit, and float64 has bits to spare."""
+    return 512 if dtype == xp.float64 and not wide else 32
+
+
+def _in_one_run(xp: Backend, terms: Real, axis: int) -> Real:
+    if not isinstance(terms, Wide):
+        return xp.cumulative_sum(terms, axis=axis)
+    # Whatever order the library added in, each step's error can be recovered and added up too.
+    hi = xp.cumulative_sum(terms.hi, axis=axis)
+    exact = two_sum(_delayed(xp, hi, axis), terms.hi)
+    return two_sum(hi, xp.cumulative_sum((exact.hi - hi) + exact.lo + terms.lo, axis=axis))
+
+
+def _delayed(xp: Backend, a: Array, axis: int) -> Array:
+    """Each entry's predecessor, or 0."""
+    zero = xp.zeros_like(xp.window(a, axis, 0, 1))
+    return xp.concat([zero, xp.window(a, axis, 0, a.shape[axis] - 1)], axis=axis)

@@ -1,0 +1,174 @@
+"""Fitting data that is read once, a chunk at a time."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, Literal, Unpack
+
+from ._arrays import column_names, operands
+from ._backend import Array, Backend, Shape, backend_of, record, register_records, static, tree_map
+from ._core import moments as core
+from ._core.casting import Cast, charge_for_cast
+from ._core.inference import Fitted
+from ._core.merge import lasting_moments, merged
+from ._core.regress import least_norm
+from ._core.solve import Model, Solution, solve
+from ._inputs import read_data, read_ridge
+from ._options import Keywords, read_options
+from ._outcome import warn_of
+from ._result import Fit
+from ._selection import with_target_axes
+from ._state import Layout
+
+_QUIET_SECONDS = 2.0  # A stream that ends sooner shows no bar.
+
+
+@record
+class Moments:
+    """All that a fit needs of some rows. `a + b` is the same for the rows of both.
+
+    It pickles, and can be the carry of `jax.lax.scan`. Make one with `moments`.
+    """
+
+    _core: core.Moments
+    _cast: Cast | None
+    _targets: Shape = static()
+    _missing: str = static()
+    _columns: tuple[str, ...] | None = static()
+
+    def __post_init__(self) -> None:
+        register_records()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(vars(self).values())
+
+    def __repr__(self) -> str:
+        return f"Moments({self._description if hasattr(self._core.status, 'shape') else '...'})"
+
+    def __add__(self, other: "Moments") -> "Moments":
+        if not isinstance(other, Moments):
+            return NotImplemented
+        if self._description != other._description:
+            raise ValueError(
+                f"Moments with {self._description} and with {other._description} cannot be merged."
+            )
+        if None not in (self._columns, other._columns) and self._columns != other._columns:
+            raise ValueError(
+                f"Moments of the columns {self._columns} and of {other._columns} cannot be merged."
+            )
+        xp, _ = operands(self._core.x_shift, **{"the other": other._core.x_shift})
+        a, b = (
+            m._core if backend_of(m._core.x_shift).namespace is xp.namespace else None
+            for m in (self, other)
+        )
+        if a is None or b is None:
+            raise TypeError("Moments of two libraries cannot be merged. Convert the chunks to one.")
+        casts = [cast for cast in (self._cast, other._cast) if cast is not None]
+        cast = Cast(min(c.x_limit for c in casts), min(c.y_limit for c in casts)) if casts else None
+        columns = self._columns or other._columns
+        return replace(self, _core=xp.run(merged, a, b), _cast=cast, _columns=columns)
+
+    def __radd__(self, other: int) -> "Moments":
+        """`sum` starts from 0."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    def fit(
+        self,
+        fit_intercept: bool = True,
+        ridge: Any = None,
+        singular: Literal["drop", "minimum_norm"] = "drop",
+        rank_tol: float | None = None,
+    ) -> Fit:
+        """The fit of all the rows. The options are those of `normeq.fit`."""
+        options = read_options(
+            fit_intercept=fit_intercept, ridge=ridge, singular=singular, rank_tol=rank_tol
+        )
+        return self._fit(options.model, ridge)
+
+    def _fit(self, model: Model, ridge: Any) -> Fit:
+        m, xp = self._core, backend_of(self._core.x_shift)
+        if ridge is not None:
+            ridge = read_ridge(xp, operands(m.x_shift, ridge=ridge)[1]["ridge"], m.x_shift.dtype)
+            m = tree_map(lambda a: a[None, ...], m) if ridge.ndim else m
+            ridge = xp.reshape(ridge, (*ridge.shape, *[1] * (m.status.ndim - ridge.ndim)))
+        solution = xp.run(_solved, m, model, ridge, self._cast)
+        solution = least_norm(xp, solution) if model.minimum_norm else solution
+        warn_of(xp, solution.status, stacklevel=3, is_stream=True)
+        fitted = with_target_axes(
+            xp, Fitted(solution, None, model), m.status.ndim - 1, self._targets
+        )
+        return Fit(fitted, Layout(len(self._targets), "plain", self._missing, self._columns))
+
+    @property
+    def _description(self) -> str:
+        shift, shape = self._core.x_shift, (*self._core.status.shape[:-1], *self._targets)
+        dtype = f"float{backend_of(shift).finfo(shift.dtype).bits}"
+        targets = f", targets={self._targets}" if self._targets else ""
+        return f"shape={shape}{targets}, columns={shift.shape[-1]}, dtype={dtype}, missing={self._missing!r}"
+
+
+def moments(
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    missing: Literal["propagate", "drop"] = "propagate",
+    precision: Literal["auto", "extended"] = "auto",
+) -> Moments:
+    """Reduce some rows to their `Moments`. The arguments are those of `fit`.
+
+    Examples:
+        >>> import normeq
+        >>> total = normeq.moments([0, 1], [1, 3]) + normeq.moments([2], [5])
+        >>> print(total.fit().coef.round(9))
+        [2.]
+    """
+    model = read_options(missing=missing, precision=precision).model
+    xp, rows, targets, cast, _ = read_data(X, y, weights, missing)
+    rows = xp.constant(replace(rows, drop_y=missing == "drop"))  # Any later chunk may have gaps.
+    found = lasting_moments(xp, rows.with_a_row(xp), model)
+    return Moments(found, cast, targets, missing, column_names(X))
+
+
+def fit_chunks(
+    pairs: Iterable[tuple[Any, ...]], *, progress: bool | None = None, **options: Unpack[Keywords]
+) -> Fit:
+    """Fit the rows of all the chunks, holding one chunk at a time.
+
+    Args:
+        pairs: Any iterable of `(X, y)` or `(X, y, weights)`. It is read once.
+        progress: Whether to show a bar. By default a long run shows one on a terminal.
+        **options: Those of `fit`, but the weights come with the chunks and `cov` is classical.
+    """
+    from tqdm import tqdm
+
+    checked = read_options(**options)
+    if checked.model.cov != "classical":
+        raise ValueError(
+            "A robust cov needs a second pass, and a stream is read once. "
+            "Use normeq.dask.fit, or normeq.fit if the data fits in memory."
+        )
+    if checked.weights is not None:
+        raise TypeError("Give each chunk its own weights, as (X, y, weights).")
+    passed: Any = {name: options[name] for name in ("missing", "precision") if name in options}  # type: ignore[literal-required]
+    total = None
+    disable, delay = (None, _QUIET_SECONDS) if progress is None else (not progress, 0)
+    with tqdm(pairs, unit=" chunks", disable=disable, delay=delay, leave=False) as chunks:
+        for number, chunk in enumerate(chunks):
+            try:
+                if not isinstance(chunk, tuple | list) or len(chunk) not in (2, 3):
+                    raise TypeError("It must be a tuple (X, y) or (X, y, weights).")
+                part = moments(*chunk[:2], weights=chunk[2] if chunk[2:] else None, **passed)
+                total = part if total is None else total + part
+            except (TypeError, ValueError) as error:
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise kind(f"Chunk {number}, counting from 0: {error}") from error
+    if total is None:
+        raise ValueError("There are no chunks. An iterator that has been read once is empty.")
+    return total._fit(checked.model, checked.ridge)
+
+
+def _solved(
+    xp: Backend, m: core.Moments, model: Model, ridge: Array, cast: Cast | None
+) -> Solution:
+    solution = solve(xp, m, model, ridge)
+    return solution if cast is None else charge_for_cast(xp, solution, cast)
