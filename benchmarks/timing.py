@@ -3,7 +3,19 @@
 import time
 import timeit
 
-MEMBERS = "coef aliased intercept status n_obs rank df_resid rss sigma r2 r2_adj".split()
+MEMBERS = [
+    "coef",
+    "aliased",
+    "intercept",
+    "status",
+    "n_obs",
+    "rank",
+    "df_resid",
+    "rss",
+    "sigma",
+    "r2",
+    "r2_adj",
+]
 
 
 def whole(fit):

@@ -172,7 +172,7 @@ def test_one_warning_says_how_many_fits_and_why(xp):
 )
 def test_results_come_in_the_wider_float_and_the_same_library(xp, x_type, y_type, result):
     X, y = problem()
-    X = (X > X.mean(axis=0) if x_type == "?" else X).astype(x_type)
+    X = (X.mean(axis=0) < X if x_type == "?" else X).astype(x_type)
     fit = normeq.fit(xp.asarray(X), y.astype(y_type))  # NumPy goes to the other library.
     assert type(fit.coef) is type(xp.asarray(X))
     assert host(fit.coef).dtype == host(fit.sigma).dtype == result

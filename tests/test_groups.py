@@ -28,7 +28,7 @@ def test_uneven_and_empty_groups_far_apart_in_value(xp):
     assert host(fit.status).tolist() == [0, Status.TOO_FEW_ROWS, 1, 0, 0, 0, 0, Status.NONFINITE]
     assert host(fit.n_obs).tolist() == SIZES
     for g in (0, 3, 4, 5, 6):
-        exact.assert_promise(fit.select(g), X[GROUPS == g], y[GROUPS == g])
+        exact.assert_promise(fit.select(g), X[g == GROUPS], y[g == GROUPS])
 
 
 COVS = {
@@ -52,7 +52,7 @@ def test_robust_errors_with_weights_gaps_and_targets(xp, kind):
     fit = xp.call(normeq.fit_groups, X, y, GROUPS, weights=w, missing="drop", cov=COVS[kind](...))
     stderr = host(fit.infer().stderr)
     for g in range(len(SIZES)):
-        rows = GROUPS == g
+        rows = g == GROUPS
         alone = normeq.fit(X[rows], y[rows], weights=w[rows], missing="drop", cov=COVS[kind](rows))
         assert_same_fit(fit.select(g), alone, 10 * xp.tol)
         assert_close(stderr[g], alone.infer().stderr, 100 * xp.tol)
@@ -89,9 +89,9 @@ def test_options_combine_with_groups(options):
     fit = normeq.fit_groups(X, y, GROUPS, n_groups=10, **options)
     predicted, path = fit.predict(X, groups=GROUPS), (slice(None),) * ("ridge" in options)
     for g in (0, 2, 4, 9):
-        alone = normeq.fit(X[GROUPS == g], y[GROUPS == g], **options)
+        alone = normeq.fit(X[g == GROUPS], y[g == GROUPS], **options)
         assert_same_fit(fit.select((*path, g)), alone, 1e-10)
-        assert_close(predicted[(*path, GROUPS == g)], alone.predict(X[GROUPS == g]), 1e-10)
+        assert_close(predicted[(*path, g == GROUPS)], alone.predict(X[g == GROUPS]), 1e-10)
 
 
 def test_an_empty_table_has_empty_groups():

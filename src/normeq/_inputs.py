@@ -76,12 +76,16 @@ def read_new_rows(X: Any, fitted: Expected) -> tuple[Backend, Rows]:
     x, mask, _ = _reshaped(xp, given["X"], _new_shape(X, tuple(given["X"].values.shape), fitted))
     dtype = float_type(xp, x, fitted.like)
     x = x if mask is None else xp.where(mask, math.nan, xp.astype(x, dtype))
-    return xp, Rows(x, xp.sum(x[..., :0], axis=-1, keepdims=True), None, dtype)
+    return xp, Rows(x, xp.run(_zeros_for_y, x), None, dtype)
 
 
 def broadcasts(a: Shape, b: Shape) -> bool:
     """Whether two shapes have one length, and differ only where one of them is 1."""
     return len(a) == len(b) and all(m == n or 1 in (m, n) for m, n in zip(a, b, strict=True))
+
+
+def _zeros_for_y(xp: Backend, x: Array) -> Array:
+    return xp.zeros((*x.shape[:-1], 1), dtype=xp.bool, device=xp.device(x))
 
 
 def _design_shape(shape: Shape) -> Shape:

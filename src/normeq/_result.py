@@ -76,6 +76,11 @@ class Fit(Inference):
         return self._statistic(statistics.n_obs)
 
     @property
+    def n_absent(self) -> Array:
+        """The number of rows that were missing, masked or of weight 0."""
+        return self._statistic(statistics.n_absent)
+
+    @property
     def rank(self) -> Array:
         """The number of terms fitted, the intercept included; 0 for a failed fit."""
         return self._statistic(statistics.rank)

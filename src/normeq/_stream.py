@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any, Literal, Unpack
 
 from ._arrays import column_names, operands
-from ._backend import Array, Backend, Shape, backend_of, record, register_records, static, tree_map
+from ._backend import Shape, backend_of, record, register_records, static, tree_map
 from ._core import moments as core
 from ._core.casting import Cast, charge_for_cast
 from ._core.inference import Fitted
-from ._core.merge import lasting_moments, merged
+from ._core.merge import lasting_moments, merged, solve_lasting
 from ._core.regress import least_norm
-from ._core.solve import Model, Solution, solve
+from ._core.solve import Model
 from ._inputs import read_data, read_ridge
 from ._options import Keywords, read_options
 from ._outcome import warn_of
@@ -33,6 +33,7 @@ class Moments:
     _cast: Cast | None
     _targets: Shape = static()
     _missing: str = static()
+    _extended: bool = static()
     _columns: tuple[str, ...] | None = static()
 
     def __post_init__(self) -> None:
@@ -55,17 +56,20 @@ class Moments:
             raise ValueError(
                 f"Moments of the columns {self._columns} and of {other._columns} cannot be merged."
             )
-        xp, _ = operands(self._core.x_shift, **{"the other": other._core.x_shift})
-        a, b = (
-            m._core if backend_of(m._core.x_shift).namespace is xp.namespace else None
-            for m in (self, other)
-        )
-        if a is None or b is None:
+        a, b = self._core, other._core
+        if backend_of(a.x_shift).namespace is not backend_of(b.x_shift).namespace:
             raise TypeError("Moments of two libraries cannot be merged. Convert the chunks to one.")
+        xp = backend_of(a.x_shift, b.x_shift)
         casts = [cast for cast in (self._cast, other._cast) if cast is not None]
         cast = Cast(min(c.x_limit for c in casts), min(c.y_limit for c in casts)) if casts else None
         columns = self._columns or other._columns
-        return replace(self, _core=xp.run(merged, a, b), _cast=cast, _columns=columns)
+        return replace(
+            self,
+            _core=xp.run(merged, a, b),
+            _cast=cast,
+            _columns=columns,
+            _extended=self._extended or other._extended,
+        )
 
     def __radd__(self, other: int) -> "Moments":
         """`sum` starts from 0."""
@@ -90,7 +94,9 @@ class Moments:
             ridge = read_ridge(xp, operands(m.x_shift, ridge=ridge)[1]["ridge"], m.x_shift.dtype)
             m = tree_map(lambda a: a[None, ...], m) if ridge.ndim else m
             ridge = xp.reshape(ridge, (*ridge.shape, *[1] * (m.status.ndim - ridge.ndim)))
-        solution = xp.run(_solved, m, model, ridge, self._cast)
+        solution = solve_lasting(xp, m, replace(model, extended=self._extended), ridge)
+        if self._cast is not None:
+            solution = xp.run(charge_for_cast, solution, self._cast)
         solution = least_norm(xp, solution) if model.minimum_norm else solution
         warn_of(xp, solution.status, stacklevel=3, is_stream=True)
         fitted = with_target_axes(
@@ -126,7 +132,7 @@ def moments(
     xp, rows, targets, cast, _ = read_data(X, y, weights, missing)
     rows = xp.constant(replace(rows, drop_y=missing == "drop"))  # Any later chunk may have gaps.
     found = lasting_moments(xp, rows.with_a_row(xp), model)
-    return Moments(found, cast, targets, missing, column_names(X))
+    return Moments(found, cast, targets, missing, model.extended, column_names(X))
 
 
 def fit_chunks(
@@ -165,10 +171,3 @@ def fit_chunks(
     if total is None:
         raise ValueError("There are no chunks. An iterator that has been read once is empty.")
     return total._fit(checked.model, checked.ridge)
-
-
-def _solved(
-    xp: Backend, m: core.Moments, model: Model, ridge: Array, cast: Cast | None
-) -> Solution:
-    solution = solve(xp, m, model, ridge)
-    return solution if cast is None else charge_for_cast(xp, solution, cast)

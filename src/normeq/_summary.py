@@ -56,7 +56,7 @@ def _of_one(fit: "Fit", terms: list[str]) -> Iterator[str | Table]:
         f"R-squared: {number(value(fit.r2), 4)}{'' if model.has_intercept else ' (uncentred)'}"
     ]
     if model.has_ridge or model.minimum_norm:
-        rows = zip(terms, map(number, _estimates(fit).ravel()), strict=True)
+        rows = zip(terms, map(number, estimates(fit).ravel()), strict=True)
         yield Table(["", "Estimate"], list(rows))
     else:
         columns = np.stack([fit._xp.to_numpy(a).ravel() for a in fit.infer()], axis=-1)
@@ -90,9 +90,9 @@ def _of_many(fit: "Fit", terms: list[str]) -> Iterator[str | Table]:
     statuses = ", ".join(f"{count:,} {status.name}" for status, count in counts) or "none"
     yield f"{_title(fit)}\nFits: {math.prod(fit.shape):,}, in shape {fit.shape}\nStatus: {statuses}\nRows: {_rows(fit)}"
     measures = {"R-squared": fit.r2, "Sigma": fit.sigma, "Rows used": fit.n_obs}
-    estimates = _estimates(fit).reshape(-1, len(terms)).T
+    columns = estimates(fit).reshape(-1, len(terms)).T
     series = [
-        *zip(terms, estimates, strict=True),
+        *zip(terms, columns, strict=True),
         *((k, fit._xp.to_numpy(a)) for k, a in measures.items()),
     ]
 
@@ -119,15 +119,13 @@ def _title(fit: "Fit") -> str:
 
 
 def _rows(fit: "Fit") -> str:
-    tally, used = fit._fitted.solution.design.tally, fit._xp.to_numpy(fit.n_obs)
-    absent = (
-        0 if tally is None else np.broadcast_to(fit._xp.to_numpy(tally.absent), used.shape).sum()
-    )
+    used, absent = fit._xp.to_numpy(fit.n_obs), fit._xp.to_numpy(fit.n_absent).sum()
     text = f"{used.sum():,} used, {absent:,} absent{' (missing, masked or of weight 0)' if absent else ''}"
     return text if used.size == 1 else f"{text}, over all fits"
 
 
-def _estimates(fit: "Fit") -> Any:
+def estimates(fit: "Fit") -> Any:
+    """The terms, `(*S, p)`, in NumPy."""
     intercept, coef = map(fit._xp.to_numpy, (fit.intercept, fit.coef))
     return np.concatenate([intercept[..., None], coef], axis=-1)[
         ..., int(not fit._fitted.model.has_intercept) :

@@ -1,14 +1,18 @@
 """Moments that outlive their rows: made chunk by chunk, and merged in double words."""
 
 from dataclasses import replace
+from typing import Any
 
-from .._backend import Array, Backend, Pick, T, tree_map
+from .._backend import Array, Backend, T, tree_map
 from .anchor import Tally
 from .moments import WIDE_NOISE, Moments, Noise, Units, centred, extended_sums, fast_sums
 from .rows import Rows
-from .solve import Model, solve
+from .solve import Model, Solution, solve
 from .status import Status
 from .wide import Wide, choose, two_sum, widened
+
+_SUMS = ("weight", "x_offset", "y_offset", "xx", "xy", "yy")
+_SOLVER_NOISE = 5  # In units of eps, as in `moments._summation_noise`.
 
 
 def lasting_moments(xp: Backend, rows: Rows, model: Model) -> Moments:
@@ -74,19 +78,48 @@ def merged(xp: Backend, a: Moments, b: Moments) -> Moments:
     )
 
 
+def solve_lasting(xp: Backend, m: Moments, model: Model, ridge: Array | None) -> Solution:
+    """Solve in working precision if that keeps the promise for every fit."""
+    solution, in_doubt = xp.run(_solve_rounded, m, model, ridge)
+    return (
+        xp.run(_solve_wide, m, model, ridge, solution, in_doubt)
+        if xp.may_be_any(in_doubt)
+        else solution
+    )
+
+
+def _solve_rounded(
+    xp: Backend, m: Moments, model: Model, ridge: Array | None
+) -> tuple[Solution, Array]:
+    m = replace(m, **{name: getattr(m, name).hi for name in _SUMS})
+    level = _SOLVER_NOISE * float(xp.finfo(m.yy.dtype).eps)
+    noise = Noise(
+        m.noise.x + level * xp.diagonal(m.xx), m.noise.y + level * m.yy, m.noise.level + level
+    )
+    solution = solve(xp, replace(m, noise=noise), model, ridge)
+    return solution, _is_in_doubt(xp, solution) | model.extended
+
+
+def _solve_wide(
+    xp: Backend, m: Moments, model: Model, ridge: Any, old: Solution, in_doubt: Array
+) -> Solution:
+    return xp.redo(in_doubt, lambda _: solve(xp, m, model, ridge), old, 0, 1)
+
+
+def _is_in_doubt(xp: Backend, solution: Solution) -> Array:
+    return xp.reshape(xp.any(solution.status == Status.INACCURATE.value), (1,))
+
+
 def _fast(xp: Backend, rows: Rows) -> tuple[Moments, Array]:
     m = centred(xp, fast_sums(xp, rows))
-    in_doubt = xp.any(solve(xp, m, Model(), None).status == Status.INACCURATE.value)
+    in_doubt = _is_in_doubt(xp, solve(xp, m, Model(), None))
     spreads = xp.diagonal(m.xx) / m.weight[..., None], m.yy / m.weight
     units = Units(
         *(xp.power_of_two(xp.sqrt(xp.where(xp.isfinite(a) & (a > 0), a, 1.0))) for a in spreads)
     )
-    sums = {
-        name: widened(xp, getattr(m, name))
-        for name in ("weight", "x_offset", "y_offset", "xx", "xy", "yy")
-    }
+    sums = {name: widened(xp, getattr(m, name)) for name in _SUMS}
     m = replace(m, units=tree_map(xp.ones_like, units), **sums)  # type: ignore[arg-type]
-    return _uniform(xp, _rescaled(xp, m, units, m.root_unit), rows), xp.reshape(in_doubt, (1,))
+    return _uniform(xp, _rescaled(xp, m, units, m.root_unit), rows), in_doubt
 
 
 def _extended(xp: Backend, rows: Rows) -> Moments:
@@ -94,10 +127,7 @@ def _extended(xp: Backend, rows: Rows) -> Moments:
 
 
 def _mended(xp: Backend, rows: Rows, fast: Moments, in_doubt: Array) -> Moments:
-    def compute(pick: Pick) -> Moments:
-        return _extended(xp, rows)
-
-    return xp.redo(in_doubt, compute, fast, 0, 1)
+    return xp.redo(in_doubt, lambda _: _extended(xp, rows), fast, 0, 1)
 
 
 def _uniform(xp: Backend, m: Moments, rows: Rows) -> Moments:

@@ -27,6 +27,10 @@ def n_obs(xp: Backend, s: Solution, model: Model) -> Array:
     return s.design.count + xp.zeros_like(s.status)
 
 
+def n_absent(xp: Backend, s: Solution, model: Model) -> Array:
+    return xp.zeros_like(s.status) + (0 if s.design.tally is None else s.design.tally.absent)
+
+
 def rank(xp: Backend, s: Solution, model: Model) -> Array:
     terms = xp.count_nonzero(~s.design.aliased, axis=-1) + int(model.has_intercept)
     return xp.where(has_failed(s.status), 0, terms)

@@ -1,0 +1,9 @@
+"""Regression on pandas, polars and pyarrow frames, by formula or by column names."""
+
+from .._extras import extra
+
+with extra("frame"):
+    from ._fit import fit
+    from ._model import Model
+
+__all__ = ["Model", "fit"]

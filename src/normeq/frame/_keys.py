@@ -1,0 +1,61 @@
+"""The columns that say which fit a row belongs to."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from .._backend import Array
+from ._columns import Columns
+
+
+class Keys:
+    """The distinct combinations of some columns, in sorted order."""
+
+    def __init__(self, data: Columns, names: Sequence[Hashable]) -> None:
+        self.names = list(names)
+        known = data.complete(names)
+        codes, self._steps = np.zeros(np.count_nonzero(known), int), []
+        for name in names:
+            own, values = pd.factorize(data.values(name, known), sort=True)
+            # Numbering the combinations anew after each column keeps them from overflowing.
+            codes, pairs = (
+                pd.factorize(codes * len(values) + own, sort=True)
+                if self._steps
+                else (own, np.arange(len(values)))
+            )
+            self._steps.append((pd.Index(values), pd.Index(pairs)))
+        self.count = len(self._steps[-1][1]) if names else 1
+        self.codes = _spread(codes, known)
+        """Each row's combination, or -1 where a key is null."""
+
+    def example_rows(self) -> Array:
+        """One row that has each combination."""
+        rows = np.zeros(self.count + 1, int)
+        rows[self.codes] = np.arange(len(self.codes))
+        return rows[:-1]
+
+    def match(self, data: Columns, kind: str) -> Array:
+        """The codes of other rows."""
+        known = data.complete(self.names)
+        codes = np.zeros(np.count_nonzero(known), int)
+        for name, (values, pairs) in zip(self.names, self._steps, strict=True):
+            own = values.get_indexer(data.values(name, known))
+            codes = np.where(own < 0, -1, pairs.get_indexer(codes * len(values) + own))
+            if (codes < 0).any():
+                row = np.flatnonzero(known)[np.argmin(codes)]
+                keys = (
+                    f"{key}={data.taken(key, np.array([row])).to_list()[0]!r}" for key in self.names
+                )
+                raise ValueError(
+                    f"Row {row} is in the {kind} {', '.join(keys)}, which the fit did not see."
+                )
+        return _spread(codes, known)
+
+
+def _spread(codes: Array, known: Array) -> Array:
+    if known.all():
+        return codes
+    spread = np.full(len(known), -1)
+    spread[known] = codes
+    return spread
