@@ -21,13 +21,42 @@ def normal(*shape, targets=(), noise=1.0):
     return make
 
 
+def powers(rng):
+    X = rng.random((1_000_000, 1)) ** np.arange(1, 9)
+    return X, 1 + X.sum(axis=1) + rng.normal(size=len(X))
+
+
+def duplicated(*shape, fits=...):
+    def make(rng):
+        X, y = normal(*shape)(rng)
+        X[fits][..., -1] = X[fits][..., 0]
+        return X, y
+
+    return make
+
+
+SMALL, TALL = (100_000, 64, 4), (1_000_000, 8)
 CASES = [
-    Case("small batch", normal(100_000, 64, 4), {"numpy": (8, 20), "jax": (20, 50)}),
+    Case("small batch", normal(*SMALL), {"numpy": (8, 20), "jax": (20, 50), "torch": (4, 4)}),
     Case("mid batch", normal(10_000, 256, 16), {"numpy": (5, 12), "jax": (4, 10)}),
-    Case("tall", normal(1_000_000, 8), {"numpy": (5, 12), "jax": (10, 25)}),
+    Case("tall", normal(*TALL), {"numpy": (5, 12), "jax": (10, 25)}),
     Case("tall 32", normal(1_000_000, 32), {"numpy": (6, 12), "jax": (10, 20)}),
     Case("wide", normal(100_000, 256), {"numpy": (6, 11), "jax": (10, 22)}),
     Case("targets", normal(200, 10, targets=(200_000,)), {"numpy": (10, 25), "jax": (0.5, 1.2)}),
+    Case("tiny", normal(50, 3), {"numpy": (0.7, 2)}),
+    Case("exact fit", normal(*TALL, noise=0), {"numpy": (1, 5), "jax": (1, 8)}),
+    Case("ill-conditioned", powers, {"numpy": (0.3, 1), "jax": (0.3, 1)}),
+    Case("duplicate column", duplicated(20_000, 500), {"numpy": (0.2, 2)}),
+    Case(
+        "one bad in 1,000",
+        duplicated(*SMALL, fits=np.s_[::1000]),
+        {"numpy": (5, 15), "jax": (1, 10)},
+    ),
+]
+# A GPU needs at least 4 GB of data to show its bandwidth.
+GPU_CASES = [
+    Case("small batch, 4 GB", normal(2_000_000, 64, 4), {"jax": (20, 20)}),
+    Case("tall, 4 GB", normal(64_000_000, 8), {"jax": (1, 1)}),
 ]
 
 

@@ -1,86 +1,74 @@
 """normeq beside each case's peer: `python -m benchmarks.speed [--on numpy] [case ...]`."""
 
-import argparse
 import sys
 import warnings
 
 import numpy as np
 
-import normeq
-
-from .cases import CASES, with_ones
-from .timing import measure, milliseconds, print_header, print_row, whole
-
-
-def on_numpy(X, y):
-    """Our call, the peer's name, and its call, which gives the slopes."""
-    from sklearn.linear_model import LinearRegression
-
-    def ours():
-        return whole(normeq.fit(X, y))
-
-    if X.ndim == 2:
-        return ours, "scikit-learn", lambda: LinearRegression().fit(X, y).coef_
-    pairs = list(zip(with_ones(X), y, strict=True))
-    return ours, "`lstsq` in a loop", lambda: [np.linalg.lstsq(*pair)[0][1:] for pair in pairs]
+from .cases import CASES, GPU_CASES
+from .peers import MAIN, OTHERS, as_terms
+from .timing import chosen, measure, milliseconds, parser_for, print_header, print_row
 
 
-def on_jax(X, y):
-    import jax
+def shortfall(X, y, ours, theirs):
+    """How much worse the peer's fitted values are than ours. It fails if ours are the worse."""
 
-    jax.config.update("jax_enable_x64", True)
-    X, design, y = jax.device_put((X, with_ones(X), y))
+    def rss(terms):
+        terms = np.nan_to_num(terms.astype(float))  # An aliased column is left out.
+        terms = terms if y.ndim == X.ndim else terms[..., None, :]
+        residuals = y.reshape(*X.shape[:-1], -1) - terms[..., None, :, 0] - X @ terms[..., 1:].mT
+        return (residuals**2).sum()
 
-    def lstsq(a, b):
-        return jax.numpy.linalg.lstsq(a, b)[0]
-
-    ours = jax.jit(lambda X, y: whole(normeq.fit(X, y)))
-    name, peer = ("`lstsq`", lstsq) if X.ndim == 2 else ("`vmap(lstsq)`", jax.vmap(lstsq))
-    peer = jax.jit(peer)
-
-    def slopes():
-        beta = np.asarray(peer(design, y))  # A view on a CPU; it waits for the result.
-        return (beta.T if X.ndim == 2 else beta)[..., 1:]
-
-    return lambda: jax.block_until_ready(ours(X, y)), name, slopes
+    excess = (rss(theirs) - rss(ours)) / (y.var(dtype=float) * y.size)
+    tol = 1e-12 if X.dtype == np.float64 else 1e-7
+    assert excess > -tol, f"normeq's fit is the worse, by {-excess:.1e} of the variance"
+    return " (wrong)" if excess > 1000 * tol or not np.isfinite(theirs).all() else ""
 
 
-LIBRARIES = {"numpy": on_numpy, "jax": on_jax}
-
-
-def run(case, library, dtype):
+def run(case, library, args):
     """Print one row, and return whether the case reached its floor."""
-    X, y = (a.astype(dtype, copy=False) for a in case.make(np.random.default_rng(0)))
-    ours, peer_name, peer = LIBRARIES[library](X, y)
-    (members, fit), first, our_time = measure(ours)
-    expected, _, peer_time = measure(peer)
-    fit.check()
-    np.testing.assert_allclose(members[0], expected, atol=1e-9 if dtype == "float64" else 1e-3)
+    X, y = (a.astype(args.dtype, copy=False) for a in case.make(np.random.default_rng(0)))
+    (terms, *_), first, our_time = measure(MAIN[library][0](X, y))
+
+    def timed(prepare, repeat, is_fit=True):
+        try:
+            result, _, seconds = measure(prepare(X, y), repeat)
+        except np.linalg.LinAlgError:
+            return np.nan, "fails"
+        note = shortfall(X, y, as_terms(terms), as_terms(result)) if is_fit else ""
+        return seconds, milliseconds(seconds) + note
+
+    peer_time, peer_cell = timed(MAIN[library][1], 5)
     ratio, (floor, goal) = peer_time / our_time, case.targets[library]
-    times = map(milliseconds, (peer_time, our_time))
-    print_row(case.name, peer_name, *times, f"{ratio:.1f}", f"{floor} / {goal}", f"{first:.1f}")
+    cells = [milliseconds(our_time), peer_cell, f"**{ratio:.3g}**", f"{floor} / {goal}"]
+    cells += [f"{first:.1f}"] * (library == "jax")
+    for name, prepare in OTHERS[library].items() if args.others else ():
+        cells.append(timed(prepare, 2, name != "one read")[1])
+    print_row(case.name, *cells)
     return ratio >= floor
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help="names of cases; all by default")
-    parser.add_argument("--on", choices=LIBRARIES, action="append")
+    parser = parser_for(__doc__)
+    parser.add_argument("--on", choices=MAIN, action="append", help="numpy and jax by default")
     parser.add_argument("--dtype", choices=["float64", "float32"], default="float64")
-    args = parser.parse_args()
-    if unknown := set(args.cases) - {case.name for case in CASES}:
-        parser.error(f"no such case: {', '.join(unknown)}")
-    warnings.simplefilter("ignore", normeq.FitWarning)
+    parser.add_argument("--others", action="store_true", help="also time the other peers")
+    parser.add_argument("--gpu", action="store_true", help="use JAX on a GPU, with larger cases")
+    args = chosen(parser, [case.name for case in CASES + GPU_CASES])
+    warnings.simplefilter("ignore")
     missed = []
-    for library in args.on or LIBRARIES:
-        print_header(
-            library, "peer", "peer, ms", "normeq, ms", "ratio", "floor / goal", "first call, s"
-        )
-        for case in CASES:
-            wanted = library in case.targets and (case.name in args.cases or not args.cases)
-            if wanted and not run(case, library, args.dtype):
+    for library in args.on or ["numpy", "jax"][args.gpu :]:
+        if library == "jax":
+            import jax
+
+            jax.config.update("jax_enable_x64", True)
+            jax.config.update("jax_default_device", jax.devices("gpu" if args.gpu else "cpu")[0])
+        more = ["first call, s"] * (library == "jax") + list(OTHERS[library]) * args.others
+        print_header(f"{library}, {args.dtype}", "normeq", "peer", "ratio", "floor / goal", *more)
+        for case in CASES + GPU_CASES * args.gpu:
+            if library in case.targets and case.name in args.names and not run(case, library, args):
                 missed.append(f"{case.name} on {library}")
-    if missed:
+    if missed and args.dtype == "float64" and not args.gpu:  # The floors are set for this.
         sys.exit(f"\nBelow the floor: {', '.join(missed)}")
 
 

@@ -1,21 +1,13 @@
 """How everything here is timed and printed."""
 
+import argparse
 import time
 import timeit
 
-MEMBERS = [
-    "coef",
-    "aliased",
-    "intercept",
-    "status",
-    "n_obs",
-    "rank",
-    "df_resid",
-    "rss",
-    "sigma",
-    "r2",
-    "r2_adj",
-]
+MEMBERS = (
+    *("coef", "intercept", "aliased", "status", "n_obs", "rank", "df_resid"),
+    *("rss", "sigma", "r2", "r2_adj"),
+)
 
 
 def whole(fit):
@@ -25,11 +17,26 @@ def whole(fit):
 
 def measure(call, repeat=5):
     """The result, the seconds of the first call, and the best of `repeat` later ones."""
+    time.sleep(0.2)  # The BLAS threads of whatever ran before spin for a while.
     start = time.perf_counter()
     result = call()
     first = time.perf_counter() - start
-    number = 200 if first < 2e-3 else 1
+    number = 200 if timeit.timeit(call, number=1) < 2e-3 else 1
     return result, first, min(timeit.repeat(call, number=number, repeat=repeat)) / number
+
+
+def chosen(parser, names):
+    """Parse the command line, which may name some of these; all of them by default."""
+    parser.add_argument("names", nargs="*", help=f"some of: {'; '.join(names)}".replace("%", "%%"))
+    args = parser.parse_args()
+    if unknown := set(args.names) - set(names):
+        parser.error(f"no such case: {', '.join(unknown)}")
+    args.names = args.names or list(names)
+    return args
+
+
+def parser_for(doc):
+    return argparse.ArgumentParser(description=doc)
 
 
 def print_row(*cells):

@@ -1,6 +1,7 @@
 """The shapes of the data, checked once."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ._arrays import Operand, column_names, exact_below, float_type, operands
@@ -54,6 +55,8 @@ def read_data(
         y_shape[-1] == 1 or not math.prod(y_shape) or xp.may_be_any(xp.isnan(y.values))
     )
     rows = Rows(x.values, y.values, _masked_weights(xp, x, y, w), dtype, drop, drop_y)
+    if rows.design_shape[-1] > rows.k and rows.design_shape[-1] > 1:
+        rows = replace(rows, shares_x=not xp.may_be_any(xp.run(_could_overflow, rows)))
     cast = Cast(*limits) if min(limits) < math.inf else None
     return Data(
         xp, rows, targets, cast, None if ridge is None else read_ridge(xp, given["ridge"], dtype)
@@ -82,6 +85,12 @@ def read_new_rows(X: Any, fitted: Expected) -> tuple[Backend, Rows]:
 def broadcasts(a: Shape, b: Shape) -> bool:
     """Whether two shapes have one length, and differ only where one of them is 1."""
     return len(a) == len(b) and all(m == n or 1 in (m, n) for m, n in zip(a, b, strict=True))
+
+
+def _could_overflow(xp: Backend, rows: Rows) -> Array:
+    """Where X is not finite, or so large that a weight of 0 might not cancel its square."""
+    limit = float(xp.finfo(rows.dtype).max) ** 0.5 / 2
+    return ~(xp.abs(xp.astype(rows.x, rows.dtype, copy=False)) < limit)
 
 
 def _zeros_for_y(xp: Backend, x: Array) -> Array:

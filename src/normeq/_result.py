@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ._backend import Array, Backend, record, register_records
+from ._backend import Array, Backend, record, register_records, tree_map
 from ._core import prediction, statistics
 from ._core.inference import Fitted
 from ._core.prediction import Score
@@ -169,7 +169,18 @@ class Fit(Inference):
 
 @functools.cache
 def _of_solution(formula: Callable[[Backend, Solution, Model], Array]) -> Callable[..., Array]:
-    return lambda xp, fit: formula(xp, fit.solution, fit.model)
+    def in_tiles(xp: Backend, fit: Fitted) -> Array:
+        shape, most = fit.solution.status.shape, xp.solved_elements / 8
+        if math.prod(shape) <= most:
+            return formula(xp, fit.solution, fit.model)
+        # Temporaries as large as the result would cost more in fresh pages than in arithmetic.
+        axis = shape.index(max(shape))
+        tile = (*shape[:axis], math.ceil(shape[axis] * most / math.prod(shape)), *shape[axis + 1 :])
+        return xp.map_fits(
+            lambda pick: formula(xp, tree_map(pick, fit.solution), fit.model), shape, tile
+        )
+
+    return in_tiles
 
 
 def _predict(xp: Backend, fit: Fitted, block: Block) -> Array:

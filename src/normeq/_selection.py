@@ -10,9 +10,10 @@ from ._backend import Array, Backend, Shape, T, backend_of, tree_map
 
 def with_target_axes(xp: Backend, tree: T, axis: int, targets: Shape) -> T:
     """Give the core's one axis of targets the shape that it has in y."""
+    count = math.prod(targets)
 
     def reshaped(a: Array) -> Array:
-        middle = targets if a.shape[axis] == math.prod(targets) else (1,) * len(targets)
+        middle = targets if a.shape[axis] == count else (1,) * len(targets)
         return xp.reshape(a, (*a.shape[:axis], *middle, *a.shape[axis + 1 :]))
 
     return tree if len(targets) == 1 else tree_map(reshaped, tree)

@@ -98,7 +98,8 @@ class State:
 @functools.cache
 def _on_harmless(formula: Callable[..., T]) -> Callable[..., T]:
     def run(xp: Backend, fitted: Fitted, *args: Any) -> T:
-        return formula(xp, replace(fitted, solution=harmless(xp, fitted.solution)), *args)
+        s = harmless(xp, fitted.solution)
+        return formula(xp, fitted if s is fitted.solution else replace(fitted, solution=s), *args)
 
     return run
 

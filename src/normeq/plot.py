@@ -76,7 +76,8 @@ def plane(
     grid[:, axes] = np.stack([a.ravel() for a in mesh], axis=-1)
     fitted, shown = data.fit.predict(grid).reshape(mesh[0].shape), present[_sample(len(present))]
     points = [*(data.X[shown, j] for j in axes), data.y[shown]]
-    titles = [_text(title) for title in (*(data.names[j] for j in axes), data.response)]
+    labels = [*(data.names[j] for j in axes), printable(data.response)]
+    titles = list(map(_text, labels))
 
     figure = go.Figure()
     if len(axes) == 2:
@@ -92,7 +93,10 @@ def plane(
         )
         figure.add_scatter3d(**dict(zip("xyz", points, strict=True)), name="data", **_DOTS)
         figure.update_traces(marker_size=3, selector={"type": "scatter3d"})
-        scene = {f"{axis}axis_title_text": title for axis, title in zip("xyz", titles, strict=True)}
+        # A scene's titles decode no entities, so a zero-width space breaks up each tag instead.
+        labels = [label.replace("<", "<\u200b") for label in labels]
+        scene = {f"{axis}axis_title_text": label for axis, label in zip("xyz", labels, strict=True)}
+        figure.update_layout(margin={"l": 0, "r": 0, "b": 0})
         figure.update_scenes(aspectmode="cube", camera_eye={"x": 1.2, "y": -1.9, "z": 0.6}, **scene)
     else:
         model = data.fit._fitted.model
@@ -149,6 +153,7 @@ def diagnostics(
         figure.add_scatter(x=a[shown], y=b[shown], row=1, col=column, **hover, **_DOTS)
         figure.update_xaxes(title_text=a_title, col=column)
         figure.update_yaxes(title_text=b_title, col=column)
+    figure.update_layout(margin_t=130)
     reach = ndtri(1 - 0.5 / max(known, 1))
     figure.add_shape(
         type="line", x0=-reach, y0=-reach, x1=reach, y1=reach, line=_GUIDE, row=1, col=2

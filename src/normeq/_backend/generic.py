@@ -113,6 +113,14 @@ class Backend:
         rows = self.reshape(rows, (*rows.shape[:-2], count, length, rows.shape[-1]))
         return self.moveaxis(rows, -3, 0)
 
+    def columns_apart(self, array: Array) -> Array:
+        """The same array, laid out so that arithmetic on it runs along its leading axes."""
+        return array
+
+    def zeroed(self, values: Array, keep: Array) -> Array:
+        """The values, with 0 wherever they are not kept, whatever they were."""
+        return self.where(keep, values, 0.0)
+
     def power_of_two(self, x: Array) -> Array:
         """The largest power of two up to `x`, exactly; `x` is positive and normal."""
         eps = float(self.finfo(x.dtype).eps)
@@ -174,13 +182,13 @@ class Backend:
     def redo(self, flags: Array, compute: Callable[[Pick], T], old: T, axis: int, size: int) -> T:
         """Replace `old` by new results, at the positions along an axis where any flag is set.
 
-        Unless all are chosen, `compute` gets `size` positions at a time.
+        `compute` gets `size` positions at a time.
         """
         chosen = self.any(flags, axis=tuple(i for i in range(flags.ndim) if i != axis))
-        if self.all(chosen):
-            return compute(all_fits)
         if not self.any(chosen):
             return old
+        if size >= chosen.shape[0] and self.all(chosen):
+            return compute(all_fits)
         (positions,) = self.nonzero(chosen)
 
         def some(start: int) -> T:
@@ -236,6 +244,10 @@ class Backend:
         return tree_map(lambda a: self.squeeze(a, axis=axis), functools.reduce(add, rest, terms))
 
     # Segments
+
+    def first_true(self, flags: Array) -> Array:
+        """Where the first flag along the last axis is set, or 0; that axis is kept."""
+        return self.argmax(self.astype(flags, self.int8), axis=-1, keepdims=True)
 
     def sort_codes(self, codes: Array, count: int) -> tuple[Array, Array]:
         """The stable order of codes, and how often each occurs. Those out of range come last."""
@@ -310,12 +322,18 @@ class Backend:
     ) -> tuple[Array, ...]:
         """The weighted sums of 1, z, z z', v, z v and v², for z = x - x_shift, v = y - y_shift."""
         z = self.deviations(x, x_shift)
+        *fits, n, k = z.shape
         if w is None:
-            w_or_ones, zz = (
-                self.ones(z.shape[-2], dtype=z.dtype, device=self.device(z)),
-                self.gram(z),
+            w_or_ones, zz = self.ones(n, dtype=z.dtype, device=self.device(z)), self.gram(z)
+            weight = self.full(tuple(fits), n, dtype=z.dtype, device=self.device(z))
+        elif fits[-1] == 1 and w.shape[-2] > k:  # Many weightings of one design: one product.
+            pairs = self.reshape(z[..., None] * z[..., None, :], (*fits, n, k * k))
+            zz = self.matvec(pairs.mT, w)
+            w_or_ones, zz, weight = (
+                w,
+                self.reshape(zz, (*zz.shape[:-1], k, k)),
+                self.sum(w, axis=-1),
             )
-            weight = self.full(z.shape[:-2], z.shape[-2], dtype=z.dtype, device=self.device(z))
         else:
             w_or_ones, zz, weight = w, (z * w[..., None]).mT @ z, self.sum(w, axis=-1)
         targets = self.target_products(z, y - y_shift[..., None], w)

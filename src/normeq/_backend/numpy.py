@@ -15,6 +15,7 @@ from .threads import thread_map
 _STACKED_COLUMNS = 12  # Up to here, one product of [1, x, y] beats one for each part.
 _SMALL_MATRIX = 32  # Up to here, a loop over columns beats LAPACK, given...
 _MANY_FITS = 64  # ...this many fits.
+_HEAD = 16
 _WIDE = 64  # From here on, syrk beats gemm.
 _BUFFER = 64  # Ufuncs copy rows shorter than this into a buffer, which costs more than it saves.
 
@@ -23,9 +24,30 @@ _FAR_T, _FAR_TAIL = 1e150, 1e-100
 
 
 class NumPy(Backend):
-    working_elements = 2**18
-    solved_elements = 2**18
+    working_elements = 2**19
+    solved_elements = 2**19
     redone_elements = 2**20
+
+    # These skip NumPy's wrappers, which are much of the cost of a tiny fit.
+    reshape = staticmethod(lambda a, shape: a.reshape(shape))
+    astype = staticmethod(lambda a, dtype, copy=True: a.astype(dtype, copy=copy))
+    sum = staticmethod(lambda a, **options: a.sum(**options))
+    all = staticmethod(lambda a, **options: a.all(**options))
+    any = staticmethod(lambda a, **options: a.any(**options))
+    max = staticmethod(lambda a, **options: a.max(**options))
+    broadcast_to = staticmethod(
+        lambda a, shape: a if a.shape == shape else np.broadcast_to(a, shape)
+    )
+
+    def diagonal(self, matrix: Array) -> Array:
+        return matrix.diagonal(0, -2, -1)
+
+    def count_nonzero(self, a: Array, *, axis: int, keepdims: bool = False) -> Array:
+        # Bytes add up fastest in the narrowest type that cannot overflow.
+        flags = a.astype(bool, copy=False).view(np.uint8)
+        return np.add.reduce(
+            flags, axis, np.min_scalar_type(a.shape[axis]), keepdims=keepdims
+        ).astype(int)
 
     def run(self, function: Callable[..., T], *args: Any) -> T:
         with np.errstate(all="ignore"):  # Bad values are reported through each fit's status.
@@ -40,6 +62,14 @@ class NumPy(Backend):
 
     def default_dtype(self, kind: str, like: Array) -> DType:
         return np.dtype(int if kind == "integral" else float)
+
+    def columns_apart(self, array: Array) -> Array:
+        return np.moveaxis(np.moveaxis(array, -1, 0).copy(), 0, -1)
+
+    def zeroed(self, values: Array, keep: Array) -> Array:
+        # Masking the bits has no branch to mispredict.
+        bits = np.dtype(f"i{values.itemsize}")
+        return (values.view(bits) * keep).view(values.dtype)
 
     def power_of_two(self, x: Array) -> Array:
         return np.ldexp(x.dtype.type(0.5), np.frexp(x)[1])
@@ -63,6 +93,11 @@ class NumPy(Backend):
         array = array if array.flags.writeable else array.copy("K")
         array[(slice(None),) * axis + (chosen,)] = values
         return array
+
+    def first_true(self, flags: Array) -> Array:
+        # `argmax` transposes all that it is given, and the answer is usually near the start.
+        head = flags[..., :_HEAD]
+        return np.argmax(head if head.any(axis=-1).all() else flags, axis=-1, keepdims=True)
 
     def sort_codes(self, codes: Array, count: int) -> tuple[Array, Array]:
         # NumPy has a radix sort for integers of up to 16 bits.
@@ -158,7 +193,12 @@ class NumPy(Backend):
     def inverse_cholesky(self, gram: Array) -> Array:
         fits = gram.shape[:-2]
         if gram.shape[-1] <= _SMALL_MATRIX and math.prod(fits) >= _MANY_FITS:
-            return super().inverse_cholesky(np.asfortranarray(gram))
+            apart = (
+                gram
+                if _along_fits(gram)
+                else np.moveaxis(np.moveaxis(gram, (-2, -1), (0, 1)).copy(), (0, 1), (-2, -1))
+            )
+            return super().inverse_cholesky(apart)
         try:
             return np.linalg.inv(np.linalg.cholesky(gram).mT)
         except np.linalg.LinAlgError:  # One member's failure is raised for all.

@@ -1,6 +1,7 @@
 """Frozen records of arrays, which can be mapped over and which JAX takes as pytrees."""
 
 import dataclasses
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
@@ -42,11 +43,11 @@ def tree_map(function: Callable[..., Any], tree: T, *others: Any) -> T:
     if node is None:
         return tree
     if type(node) is tuple:
-        node = tuple(tree_map(function, *parts) for parts in zip(node, *others, strict=True))
+        node = tuple([tree_map(function, *parts) for parts in zip(node, *others, strict=True)])
     elif (names := _array_fields.get(type(node))) is not None:
-        fields = vars(node).copy()
+        fields, rest = vars(node).copy(), list(map(vars, others))
         for name in names:
-            fields[name] = tree_map(function, fields[name], *(vars(o)[name] for o in others))
+            fields[name] = tree_map(function, fields[name], *map(operator.itemgetter(name), rest))
         node = object.__new__(type(node))
         vars(node).update(fields)
     else:

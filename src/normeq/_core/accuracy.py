@@ -44,13 +44,13 @@ def judge(
     noise, coef, rss = eq.noise, rounded(solved.coef), xp.abs(solved.rss)
     allowed, eps = promise(xp, coef.dtype), float(xp.finfo(coef.dtype).eps)
     x_squares, y_squares = eq.x_squares, xp.abs(rounded(eq.yy))
+    factor, y_in_range = solved.factor, True
     if isinstance(eq.yy, Wide):
-        factor = xp.where(solved.aliased[..., None, :], 0.0, solved.factor)
-        design_holds, y_in_range = _aliasing_is_certain(xp, eq, solved, rank_tol), True
+        factor = xp.where(solved.aliased[..., None, :], 0.0, factor)
+        design_holds = _aliasing_is_certain(xp, eq, solved, rank_tol)
     else:
-        factor, y_in_range = solved.factor, _in_range(xp, y_squares)
-        clear = _is_clear_of_aliasing(xp, eq, factor, rank_tol) & _in_range(xp, x_squares)
-        design_holds = xp.all(clear, axis=-1)
+        clear = _is_clear_of_aliasing(xp, eq, factor, rank_tol) & in_range(xp, x_squares)
+        design_holds, y_in_range = xp.all(clear | solved.aliased, axis=-1), in_range(xp, y_squares)
 
     # Each `reach` below is squared.
     variance = xp.inner(factor, factor)
@@ -104,7 +104,7 @@ def _aliasing_is_certain(xp: Backend, eq: Equations, solved: Elimination, rank_t
     return xp.all(~solved.aliased | (xp.matvec(relations**2, eq.noise.x) <= floor**2), axis=-1)
 
 
-def _in_range(xp: Backend, squares: Array) -> Array:
+def in_range(xp: Backend, squares: Array) -> Array:
     """Whether a sum of squares is so far from overflow and underflow that neither took a toll."""
     info = xp.finfo(squares.dtype)
     least = float(info.smallest_normal) / float(info.eps) ** 2

@@ -2,12 +2,12 @@
 
 import functools
 
-from .._backend import Array, Backend, record
+from .._backend import Array, Backend, DType, record
 from .rows import Rows
 from .source import Block, Fold, Plan, Source
 from .status import Status, flag
 
-_IN_LONG_BLOCKS = Plan(2**14)
+_IN_LONG_BLOCKS = Plan(2**14, copies=1 / 4, raw=True)
 
 
 @record
@@ -33,11 +33,7 @@ class Anchor:
 def find_anchor(xp: Backend, rows: Source, plan: Plan = _IN_LONG_BLOCKS) -> Anchor:
     """Without weights, the median of three rows; with them, the heaviest row."""
     if isinstance(rows, Rows) and not rows.is_weighted:
-        three = (0, rows.n // 2, rows.n - 1)
-        x, y = (
-            _median(xp, *(xp.astype(a[..., i, :], rows.dtype, copy=False) for i in three))
-            for a in (rows.x, rows.y)
-        )
+        x, y = (middle_row(xp, a, rows.dtype) for a in (rows.x, rows.y))
         status = xp.zeros((1,) * y.ndim, dtype=xp.default_dtype("integral", y), device=xp.device(y))
         return Anchor(
             x[..., None, :], y, xp.ones_like(status, dtype=y.dtype), status + rows.n, status
@@ -45,12 +41,20 @@ def find_anchor(xp: Backend, rows: Source, plan: Plan = _IN_LONG_BLOCKS) -> Anch
 
     def heaviest(xp: Backend, block: Block) -> tuple[Array, ...]:
         w: Array = block.w
-        counts = (xp.count_nonzero(kind, axis=-1) for kind in (w != 0, w < 0, ~xp.isfinite(w)))
-        logs = xp.sum(xp.log(xp.where(w > 0, w, 1.0)), axis=-1)
-        row = xp.argmax(w, axis=-1, keepdims=True)
+        count = xp.count_nonzero(w, axis=-1)
+        if w.dtype == xp.bool:
+            row, none = (
+                xp.first_true(w),
+                xp.zeros_like(count),
+            )
+            rest = xp.astype(none, rows.dtype), count, none, none
+        else:
+            row, logs = xp.argmax(w, axis=-1, keepdims=True), xp.log(xp.where(w > 0, w, 1.0))
+            bad = (xp.count_nonzero(kind, axis=-1) for kind in (w < 0, ~xp.isfinite(w)))
+            rest = xp.sum(logs, axis=-1), count, *bad
         x = xp.take_along_axis(block.x, row[..., None], axis=-2)[..., 0, :]
         w, y = (xp.take_along_axis(a, row, axis=-1)[..., 0] for a in (w, block.y))
-        return w, x, y, logs, *counts
+        return xp.astype(w, rows.dtype), x, y, *rest
 
     w, x, y, logs, count, negative, nonfinite = rows.fold(xp, plan, heaviest, how=_HEAVIEST)
     status = functools.reduce(
@@ -65,7 +69,10 @@ def find_anchor(xp: Backend, rows: Source, plan: Plan = _IN_LONG_BLOCKS) -> Anch
     return Anchor(x, y, root_unit, count, status, Tally(rows.sizes - count, logs))
 
 
-def _median(xp: Backend, a: Array, b: Array, c: Array) -> Array:
+def middle_row(xp: Backend, rows: Array, dtype: DType) -> Array:
+    """The median of the first, the middle and the last of `(..., n, k)`."""
+    n = rows.shape[-2]
+    a, b, c = (xp.astype(rows[..., i, :], dtype, copy=False) for i in (0, n // 2, n - 1))
     return xp.maximum(xp.minimum(a, b), xp.minimum(xp.maximum(a, b), c))
 
 

@@ -81,8 +81,7 @@ def linearised(
 def harmless(xp: Backend, s: Solution) -> Solution:
     """Finite numbers for failed fits. NaN would reach the derivatives of what they share."""
 
-    failed = has_failed(s.status)
-    if not xp.differentiates or not xp.may_be_any(failed):
+    if not xp.differentiates or not xp.may_be_any(failed := has_failed(s.status)):
         return s
     shared = tuple(i for i, extent in enumerate(s.design.count.shape) if extent == 1)
     unused = xp.all(failed, axis=shared, keepdims=True) if shared else failed
@@ -107,7 +106,7 @@ def finite_rows(xp: Backend, block: Block) -> Block:
 def _products(xp: Backend, block: Block, s: Solution) -> tuple[Array, ...]:
     """The `cross_products` of standardised columns and residuals; the sums of y, y² and log w."""
     block, design = finite_rows(xp, block), s.design
-    share = relative_weights(block, design.root_weight)
+    share = relative_weights(xp, block, design.root_weight)
     if share is None:
         share = xp.full(
             block.y.shape[-1:], 1 / block.y.shape[-1], dtype=s.coef.dtype, device=xp.device(s.coef)

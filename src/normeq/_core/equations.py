@@ -68,12 +68,19 @@ def penalised(xp: Backend, equations: Equations, penalty: Array) -> Equations:
     )
 
 
-def by_cholesky(xp: Backend, equations: Equations) -> Elimination:
-    """Solve in working precision, supposing that no column is aliased."""
-    factor = xp.inverse_cholesky(equations.xx)
+def by_cholesky(xp: Backend, equations: Equations, aliased: Array | None) -> Elimination:
+    """Solve in working precision, supposing that these columns are aliased, or none."""
+    if aliased is None:
+        factor = xp.inverse_cholesky(equations.xx)
+        aliased = xp.zeros(factor.shape[:-1], dtype=xp.bool, device=xp.device(factor))
+    else:
+        identity = xp.eye(aliased.shape[-1], dtype=equations.xx.dtype, device=xp.device(aliased))
+        is_out = aliased[..., None] | aliased[..., None, :]
+        factor = xp.where(
+            is_out, 0.0, xp.inverse_cholesky(xp.where(is_out, identity, equations.xx))
+        )
     effects = xp.matvec(factor.mT, equations.xy)
     explained = xp.inner(effects, effects)
-    aliased = xp.zeros(factor.shape[:-1], dtype=xp.bool, device=xp.device(factor))
     coef = xp.matvec(factor, effects)
     centre = xp.matvec(factor.mT, equations.x_mean)
     return Elimination(factor, centre, aliased, coef, explained, equations.yy - explained)

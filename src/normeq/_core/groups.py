@@ -135,4 +135,4 @@ def grouped(xp: Backend, table: Rows, codes: Codes) -> Groups:
     mask = xp.reshape(is_filled, (*lead, *place.shape, 1))
     w = mask if tiles.w is None else xp.where(mask, tiles.w, xp.zeros_like(tiles.w))
     longest = int(xp.max(runs.count)) if is_known and count else math.ceil(n / length)
-    return Groups(replace(tiles, w=w), xp.reshape(size, (*lead, count, 1)), longest)
+    return Groups(replace(tiles, w=w, shares_x=False), xp.reshape(size, (*lead, count, 1)), longest)

@@ -4,7 +4,8 @@ import math
 from dataclasses import replace
 
 from .._backend import Array, Backend, record, static, tree_map
-from .anchor import Anchor, Tally, find_anchor
+from .anchor import Anchor, Tally, find_anchor, middle_row
+from .rows import Rows
 from .source import Block, Plan, Source
 from .status import Status, flag
 from .wide import Real, Wide, rounded, sliced_product, slices, two_sum, widened
@@ -68,9 +69,12 @@ class Moments:
 def fast_sums(xp: Backend, rows: Source) -> Sums:
     """Sums from one pass of ordinary products."""
     anchor = find_anchor(xp, rows)
+    if isinstance(rows, Rows) and rows.shares_x:
+        # A fit whose own rows lie far from this one has more noise, and is judged by that.
+        anchor = replace(anchor, x=middle_row(xp, rows.x, rows.dtype)[..., None, :])
 
     def products(xp: Backend, block: Block, anchor: Anchor) -> tuple[Array, ...]:
-        w = relative_weights(block, anchor.root_unit)
+        w = relative_weights(xp, block, anchor.root_unit)
         return xp.cross_products(block.x, block.y, w, anchor.x, anchor.y)
 
     plan = Plan(xp.block_rows(rows.k, rows.dtype), only_products=True)
@@ -119,9 +123,11 @@ def centred(xp: Backend, sums: Sums) -> Moments:
     )
 
 
-def relative_weights(block: Block, root_unit: Array) -> Array | None:
+def relative_weights(xp: Backend, block: Block, root_unit: Array) -> Array | None:
     """The weights over the square of `root_unit`, which itself may be out of range."""
-    return None if block.w is None else block.w / root_unit[..., None] / root_unit[..., None]
+    if block.w is None or not xp.may_be_any(root_unit != 1):
+        return block.w
+    return block.w / root_unit[..., None] / root_unit[..., None]
 
 
 def _summation_noise(n: int, block_rows: float) -> float:
@@ -141,7 +147,7 @@ def _survey(xp: Backend, rows: Source) -> tuple[Anchor, Units]:
 
     def first_moments(xp: Backend, block: Block, anchor: Anchor) -> tuple[Array, ...]:
         # Halves and shares of 1/n: no finite data overflows.
-        w = relative_weights(block, anchor.root_unit)
+        w = relative_weights(xp, block, anchor.root_unit)
         if w is None:
             w = xp.ones(block.x.shape[:-1], dtype=rows.dtype, device=xp.device(block.x))
         share, root_share = w / (4 * rows.n), xp.sqrt(w) / (4 * rows.n)

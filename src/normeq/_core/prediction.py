@@ -37,7 +37,7 @@ def score(xp: Backend, s: Solution, rows: Source) -> Score:
     anchor = xp.constant(find_anchor(xp, rows, AT_ONCE))
 
     def sums(xp: Backend, block: Block, root_unit: Array, *values: Array) -> tuple[Array, ...]:
-        w = relative_weights(block, root_unit)
+        w = relative_weights(xp, block, root_unit)
         terms = values if w is None else (w * xp.where(w != 0, a, 0.0) for a in values)
         return tuple(xp.sum(a, axis=-1) for a in terms)
 

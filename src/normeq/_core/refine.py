@@ -21,14 +21,15 @@ def refine(xp: Backend, rows: Source, s: Solution, model: Model) -> Solution:
     def products(xp: Backend, block: Block, s: Solution) -> tuple[Array, ...]:
         z = xp.deviations(block.x, s.design.shift)
         residuals = block.y - s.y_shift[..., None] - xp.matvec(z, s.coef) - s.level[..., None]
-        sums = xp.target_products(z, residuals, relative_weights(block, s.design.root_weight))
+        sums = xp.target_products(z, residuals, relative_weights(xp, block, s.design.root_weight))
         return tuple(a / rows.n for a in sums) if block.w is None else sums
 
     plan = Plan(xp.block_rows(rows.k, rows.dtype))
     mean, moment, mean_square = rows.fold(xp, plan, products, s)
     mean = mean if model.has_intercept else xp.zeros_like(mean)
-    effects = xp.matvec(design.factor.mT, moment - design.offset * mean[..., None])
-    step = xp.matvec(design.factor, effects)
+    factor = xp.where(design.aliased[..., None, :], 0.0, design.factor)
+    effects = xp.matvec(factor.mT, moment - design.offset * mean[..., None])
+    step = xp.matvec(factor, effects)
     unexplained = xp.clip(mean_square - mean**2 - xp.inner(effects, effects), min=0.0)
 
     # Each residual was rounded. That is harmless if they are far larger, or are only rounding.
@@ -45,5 +46,8 @@ def refine(xp: Backend, rows: Source, s: Solution, model: Model) -> Solution:
         intercept=s.y_shift - xp.inner(design.shift, coef) + level,
         level=level,
         unexplained=unexplained,
-        status=flag(xp, ~accurate, Status.INACCURATE),
+        status=xp.maximum(
+            flag(xp, xp.any(design.aliased, axis=-1), Status.RANK_DEFICIENT),
+            flag(xp, ~accurate, Status.INACCURATE),
+        ),
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from .._backend import Array, Backend, DType, Pick, Shape, all_fits, record, static, tree_map
-from .source import SUM, Block, Fold, Plan, Source, Summand, broadcast
+from .source import AT_ONCE, SUM, Block, Fold, Plan, Source, Summand, broadcast
 
 
 @record
@@ -20,6 +20,9 @@ class Rows(Source):
     drop_x: bool = static(default=False)  # Whether NaN in `x` or `w` makes a row absent.
     drop_y: bool = static(default=False)
     key: Array | None = None  # (*batch, n, 1): each row's cluster or period
+    shares_x: bool = static(
+        default=False
+    )  # Whether targets with other weights can share `x` as it is.
     is_empty: bool = static(default=False)  # Whether its one row only stands in for none.
 
     @property
@@ -67,7 +70,9 @@ class Rows(Source):
         rest = tree_map(lambda a: pick(a.mT).mT, replace(self, x=None))
         return replace(rest, x=pick(self.x[..., None, :, :])[..., 0, :, :])
 
-    def block(self, xp: Backend, start: Any, count: int, length: int) -> Block:
+    def block(
+        self, xp: Backend, start: Any, count: int, length: int, plan: Plan = AT_ONCE
+    ) -> Block:
         """`count` consecutive blocks of `length` rows, along a new first axis if many."""
 
         def cut(a: Array) -> Array:
@@ -78,28 +83,36 @@ class Rows(Source):
             )
 
         x = xp.reshape(self.x, (*self.x.shape[:-2], 1, self.n, self.k))  # One axis for targets.
-        x, y, w = tree_map(lambda a: xp.astype(cut(a), self.dtype, copy=False), (x, self.y, self.w))
-        y, w, key = tree_map(lambda a: a.mT, (y, w, tree_map(cut, self.key)))
-        return Block(*self._cleaned(xp, x, y, w), key)
-
-    def _cleaned(self, xp: Backend, x: Array, y: Array, w: Array) -> tuple[Array, Array, Array]:
-        """These rows, with the absent ones zeroed."""
+        x, y = (xp.astype(cut(a), self.dtype, copy=False) for a in (x, self.y))
+        y, w, key = y.mT, *tree_map(lambda a: cut(a).mT, (self.w, self.key))
         if not self.is_weighted:
-            return x, y, None
-        w = xp.ones(x.shape[:-1], dtype=x.dtype, device=xp.device(x)) if w is None else w
-        present = w != 0
-        if self.drop_x:
-            present = present & ~xp.isnan(w) & ~xp.any(xp.isnan(x), axis=-1)
+            return Block(x, y, None, key)
+        is_mask = w is None or w.dtype == xp.bool
+        w = w if is_mask else xp.astype(w, self.dtype, copy=False)
+        present = self._present(xp, x, y, w)
+        w = present if is_mask else xp.where(present, w, 0.0)
+        if plan.raw:
+            return Block(x, y, w, key)
+        x = x if self.shares_x and plan.only_products else xp.zeroed(x, present[..., None])
+        return Block(x, xp.zeroed(y, present), xp.astype(w, self.dtype, copy=False), key)
+
+    def _present(self, xp: Backend, x: Array, y: Array, w: Array | None) -> Array:
+        tests = []
+        if w is not None:
+            is_mask = w.dtype == xp.bool
+            tests.append(w if is_mask else (w != 0) & (w == w) if self.drop_x else w != 0)
         if self.drop_y:
-            present = present & ~xp.isnan(y)
-        x = xp.where(present[..., None], x, 0.0)
-        return x, xp.where(present, y, 0.0), xp.where(present, w, 0.0)
+            tests.append(y == y)
+        if self.drop_x and (not tests or xp.may_be_any(x != x)):
+            tests.append(xp.all(x == x, axis=-1))
+        present = functools.reduce(xp.logical_and, tests)
+        return xp.broadcast_to(present, broadcast(present.shape, x.shape[:-1]))
 
     def fold(
         self, xp: Backend, plan: Plan, summand: Summand, *own: Any, how: Fold = SUM
     ) -> tuple[Any, ...]:
         if not plan.copies:
-            return summand(xp, self.block(xp, 0, 1, self.n), *own)
+            return summand(xp, self.block(xp, 0, 1, self.n, plan), *own)
         parts = math.gcd(self.n, xp.devices) if plan.block_rows < self.n else 1
         if parts == 1:
             return self._fold_locally(xp, plan, summand, own, how)
@@ -117,7 +130,9 @@ class Rows(Source):
         count, remainder = divmod(self.n, length)
         elements = xp.working_elements / plan.copies
         elements = math.inf if plan.only_products and xp.fuses(self.k) else elements
-        if self.sharing > 1:  # Rows of y are long, and memory is read fastest along them.
+        if self.shares_x and plan.only_products:
+            fits = max(elements / length, self.k + 1)
+        elif self.sharing > 1:  # Rows of y are long, and memory is read fastest along them.
             fits = self.fits_in(2 * elements, length)
         else:
             fits = self.fits_in(elements, length * min(count, xp.blocks_at_once))
@@ -126,7 +141,7 @@ class Rows(Source):
             rows, values = self.take(pick), tree_map(pick, own)
 
             def of_blocks(first: Any, size: int, repeated: Any, length_: int = length) -> Any:
-                terms = summand(xp, rows.block(xp, first * length, size, length_), *values)
+                terms = summand(xp, rows.block(xp, first * length, size, length_, plan), *values)
                 if repeated is not None and size > 1:
                     terms = tree_map(lambda a: _zero_before(xp, a, repeated), terms)
                 return terms if size == 1 else how.along(xp, terms)

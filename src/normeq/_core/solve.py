@@ -65,7 +65,9 @@ class Solution:
     status: Array
 
 
-def solve(xp: Backend, moments: Moments, model: Model, ridge: Array | None) -> Solution:
+def solve(
+    xp: Backend, moments: Moments, model: Model, ridge: Array | None, aliased: Array | None = None
+) -> Solution:
     """Solve the normal equations in the precision that the moments come in."""
     equations = normal_equations(xp, moments, has_intercept=model.has_intercept)
     if ridge is not None:
@@ -74,7 +76,7 @@ def solve(xp: Backend, moments: Moments, model: Model, ridge: Array | None) -> S
     if isinstance(moments.weight, Wide):
         solved = by_elimination(xp, equations, model.rank_tol)
     else:
-        solved = by_cholesky(xp, equations)
+        solved = by_cholesky(xp, equations, aliased)
     weight, coef = rounded(moments.weight), rounded(solved.coef)
     verdict = judge(xp, equations, solved, weight if model.has_intercept else None, model.rank_tol)
 

@@ -34,6 +34,8 @@ class Plan(NamedTuple):
     """How many copies of a block the work on it needs. 0 puts no bound on memory."""
     only_products: bool = False
     """Whether the work is `cross_products`, which some libraries do with no copy."""
+    raw: bool = False
+    """Whether the work reads no absent row, so that those need not be zeroed, nor a mask cast."""
 
 
 AT_ONCE = Plan(math.inf, copies=0)
@@ -142,4 +144,4 @@ class Source(Fits):
 
 def broadcast(a: Shape, b: Shape) -> Shape:
     """The common shape of two with as many axes."""
-    return tuple(n if m == 1 else m for m, n in zip(a, b, strict=True))
+    return a if a == b else tuple(n if m == 1 else m for m, n in zip(a, b, strict=True))

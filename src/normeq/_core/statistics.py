@@ -8,10 +8,17 @@ from .status import has_failed
 
 
 def coef(xp: Backend, s: Solution, model: Model) -> Array:
-    return xp.where(left_out(xp, s, model) | has_failed(s.status)[..., None], math.nan, s.coef)
+    known = xp.where(has_failed(s.status)[..., None], math.nan, s.coef)
+    return (
+        xp.where(left_out(xp, s, model), math.nan, known)
+        if xp.may_be_any(s.design.aliased)
+        else known
+    )
 
 
 def aliased(xp: Backend, s: Solution, model: Model) -> Array:
+    if not xp.may_be_any(s.design.aliased):
+        return xp.zeros_like(s.coef, dtype=xp.bool)
     return left_out(xp, s, model) & ~has_failed(s.status)[..., None]
 
 
@@ -49,7 +56,7 @@ def rss(xp: Backend, s: Solution, model: Model) -> Array:
 def sigma(xp: Backend, s: Solution, model: Model) -> Array:
     scale = s.unit * s.design.root_weight
     df = freedom(xp, s, model)
-    return where_free(xp, s, df, root(xp, s.unexplained / xp.clip(df, min=1.0)) * scale)
+    return where_free(xp, s, df, root(xp, s.unexplained / xp.where(df > 1, df, 1.0)) * scale)
 
 
 def r2(xp: Backend, s: Solution, model: Model) -> Array:
@@ -59,7 +66,7 @@ def r2(xp: Backend, s: Solution, model: Model) -> Array:
 def r2_adj(xp: Backend, s: Solution, model: Model) -> Array:
     df = freedom(xp, s, model)
     slopes = xp.astype(rank(xp, s, model) - int(model.has_intercept), s.coef.dtype)
-    expected = s.unexplained * slopes / xp.clip(df, min=1.0)
+    expected = s.unexplained * slopes / xp.where(df > 1, df, 1.0)
     return where_free(xp, s, df, ratio(xp, s.explained - expected, s.explained + s.unexplained))
 
 
@@ -85,7 +92,7 @@ def unless_failed(xp: Backend, s: Solution, values: Array) -> Array:
 
 def ratio(xp: Backend, a: Array, b: Array) -> Array:
     """`a / b` where b is positive, and NaN elsewhere, in a way that keeps derivatives finite."""
-    return xp.where(b > 0, a / xp.where(b > 0, b, 1.0), math.nan)
+    return xp.where(b > 0, a / (xp.where(b > 0, b, 1.0) if xp.differentiates else b), math.nan)
 
 
 def root(xp: Backend, a: Array) -> Array:

@@ -22,6 +22,9 @@ class Status(enum.IntEnum):
     """No row counts, or fewer than `min_obs`. The numbers are NaN."""
 
 
+_FIRST_FAILURE = int(Status.NONFINITE)
+
+
 def flag(xp: Backend, condition: Array, status: Status) -> Array:
     """`status` where the condition holds, and `OK` elsewhere."""
     return xp.astype(condition, xp.default_dtype("integral", condition)) * status.value
@@ -29,4 +32,4 @@ def flag(xp: Backend, condition: Array, status: Status) -> Array:
 
 def has_failed(status: Array) -> Array:
     """Whether a fit has no numbers."""
-    return status >= Status.NONFINITE.value
+    return status >= _FIRST_FAILURE

@@ -8,6 +8,7 @@ from typing import Any
 from .._backend import Array, Backend, Pick, T, tree_map
 from .moments import Sums, centred, extended_sums, fast_sums
 from .refine import refine
+from .repeats import without_repeats
 from .solve import Model, Solution, solve
 from .source import Fits, Source
 from .spans import Spans
@@ -46,19 +47,24 @@ def _extended(xp: Backend, rows: Fits, model: Model, ridge: Array | None) -> Sol
     return _in_tiles(xp, rows, ridge, of_fits, _WIDE_COPIES)
 
 
-def _mended(xp: Backend, rows: Fits, model: Model, ridge: Any, solution: Solution) -> Solution:
-    """Refine the fits whose `rss` alone is in doubt; redo those still in doubt in double words."""
+def _mended(xp: Backend, rows: Any, model: Model, ridge: Any, solution: Solution) -> Solution:
+    """Try the cheaper remedies on the fits that are in doubt, and then double words."""
 
     def mend(pick: Pick) -> Solution:
         some, (own_ridge, s) = rows.take(pick), tree_map(pick, (ridge, solution))
 
+        def unrepeated(pick: Pick, before: Solution) -> Solution:
+            return without_repeats(xp, some.take(pick), model, before)
+
         def refined(pick: Pick, before: Solution) -> Solution:
-            return refine(xp, some.take(pick), before, model)  # type: ignore[arg-type]
+            return refine(xp, some.take(pick), before, model)
 
         def extended(pick: Pick, before: Solution) -> Solution:
             return _extended(xp, some.take(pick), model, tree_map(pick, own_ridge))
 
         if ridge is None and isinstance(some, Source):
+            if not xp.is_traced(s.status):
+                s = _redo(xp, _is_inaccurate(xp, s) & ~s.design.is_accurate, some, s, unrepeated)
             s = _redo(xp, _is_inaccurate(xp, s) & s.coef_is_accurate, some, s, refined)
         return _redo(xp, _is_inaccurate(xp, s), some, s, extended)
 

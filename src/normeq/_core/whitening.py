@@ -90,7 +90,7 @@ def amplification(xp: Backend, s: Solution) -> Array:
 def _assembled(
     xp: Backend, block: Block, s: Solution, model: Model, u: Array, r: Array
 ) -> Whitened:
-    share = relative_weights(block, s.design.root_weight)
+    share = relative_weights(xp, block, s.design.root_weight)
     if share is None:
         share = (1 / s.design.root_weight**2)[..., None] * xp.ones_like(
             block.x[..., 0] if u.shape[-1] else r

@@ -126,7 +126,7 @@ def window_sums(xp: Backend, windows: Windows, wide: bool) -> Sums:
         axis = part.y.ndim - 2
         return tuple(running_total(xp, a, axis, backward) for a in _products(xp, part, x, y, units))
 
-    x, y = anchor.x, anchor.y
+    x, y = xp.columns_apart(anchor.x), anchor.y
     sums = summed(current, x, y, False)
     if earlier is not None:
         rest = summed(earlier, x, y, True)
@@ -165,14 +165,12 @@ def in_series(xp: Backend, solution: Solution, spans: Spans) -> Solution:
 
 
 def _as_part(xp: Backend, series: Rows) -> Part:
-    """`(*batch, n, targets)`, with each column lying together in memory."""
+    """`(*batch, n, targets)`."""
     block = series.block(xp, 0, 1, series.n)
     axis = block.y.ndim - 3
     x, y, w = tree_map(
         lambda a: xp.moveaxis(xp.squeeze(a, axis=axis), axis + 1, axis), (block.x, block.y, block.w)
     )
-    if series.k:
-        x = xp.moveaxis(xp.stack(xp.unstack(x, axis=-1)), 0, -1)
     shape = (*series.shape[:-2], series.n, series.shape[-1])
     return Part(x, xp.broadcast_to(y, shape), w)
 
@@ -231,10 +229,11 @@ def _products(xp: Backend, part: Part, x: Array, y: Array, units: Units | None) 
     z: Real
     v: Real
     w: Real = part.w
+    rows = xp.columns_apart(part.x)
     if units is None:
-        z, v = part.x - x, part.y - y
+        z, v = rows - x, part.y - y
     else:
-        z, v = two_sum(part.x / units.x, -x / units.x), two_sum(part.y / units.y, -y / units.y)
+        z, v = two_sum(rows / units.x, -x / units.x), two_sum(part.y / units.y, -y / units.y)
     wz, wv = (z, v) if w is None else (z * w[..., None], v * w)
     terms = wz, wz[..., None] * z[..., None, :], wv, wz * v[..., None], wv * v
     return terms if w is None else (w if units is None else Wide(w, xp.zeros_like(w)), *terms)

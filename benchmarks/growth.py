@@ -1,0 +1,74 @@
+"""How cost grows, and what a stream and an import cost: `python -m benchmarks.growth`."""
+
+import itertools
+import resource
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+import normeq
+
+from .cases import normal
+from .timing import measure, print_header, print_row, whole
+
+rng = np.random.default_rng(0)
+
+
+def stream():
+    """It runs first, so that the peak memory of the process is its own."""
+    chunks = [normal(250_000, 16)(rng) for _ in range(4)]  # Together they outgrow the cache.
+    start = time.perf_counter()
+    fit = normeq.fit_chunks(itertools.islice(itertools.cycle(chunks), 400)).check()
+    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    X, y = map(np.concatenate, zip(*chunks, strict=True))
+    (members, _), _, in_memory = measure(lambda: whole(normeq.fit(X, y)))
+    np.testing.assert_allclose(fit.coef, members[0], rtol=1e-10)
+    yield (
+        "100 million rows by 16 as a stream: MB at the peak",
+        peak / (1e6 if sys.platform == "darwin" else 1e3),
+        500,
+    )
+    yield "its time for each row, over that of `fit`", seconds / 100 / in_memory, 1.5
+
+
+def tenfold():
+    def plain(*shape, **options):
+        return normeq.fit, normal(*shape, **options)(rng)
+
+    def grouped(count):
+        return normeq.fit_groups, (
+            *normal(50 * count, 4)(rng),
+            rng.integers(count, size=50 * count),
+        )
+
+    def rolled(n, window):
+        return normeq.fit_rolling, (*normal(n, 4)(rng), window)
+
+    def seconds(function, args):
+        return measure(lambda: whole(function(*args)))[2]
+
+    for name, make, limit in [
+        ("rows", lambda s: plain(1_000_000 * s, 8), 12),
+        ("fits", lambda s: plain(40_000 * s, 64, 4), 12),
+        ("targets", lambda s: plain(200, 10, targets=(50_000 * s,)), 12),
+        ("groups", lambda s: grouped(10_000 * s), 12),
+        ("windows", lambda s: rolled(200_000 * s, 250), 12),
+        ("window's length", lambda s: rolled(1_000_000, 250 * s), 1),
+    ]:
+        yield f"time for ten times the {name}", seconds(*make(10)) / seconds(*make(1)), limit
+
+
+def importing():
+    program = (
+        "import numpy, time; t = time.perf_counter(); import normeq; print(time.perf_counter() - t)"
+    )
+    runs = (float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(5))
+    yield "seconds to import, after NumPy", min(runs), 0.15
+
+
+if __name__ == "__main__":
+    print_header("NumPy", "measured", "limit")
+    for name, value, limit in itertools.chain(stream(), tenfold(), importing()):
+        print_row(name, f"{value:.3g}", limit)
