@@ -1,5 +1,6 @@
 """Every check. `nox` runs the default ones, and `nox -l` lists them all."""
 
+import tempfile
 from pathlib import Path
 
 import nox
@@ -43,16 +44,16 @@ def strict(session):
 
 @nox.session
 def jax(session):
-    """The tests on JAX with float64."""
+    """The core tests on JAX with float64."""
     session.install("-e", ".[jax,test]")
-    pytest(session, "--backend=jax")
+    pytest(session, "--backend=jax", "--quick")
 
 
 @nox.session
 def jax32(session):
-    """The tests on JAX as it comes, without float64."""
+    """The core tests on JAX as it comes, without float64."""
     session.install("-e", ".[jax,test]")
-    pytest(session, "--backend=jax", "--no-x64")
+    pytest(session, "--backend=jax", "--no-x64", "--quick")
 
 
 @nox.session(python="3.11", venv_backend="uv")
@@ -74,8 +75,37 @@ def newest(session):
 @nox.session
 def wheel(session):
     """The built wheel, with no extras, away from the checkout."""
-    import tempfile
-
     session.install(".")
     with tempfile.TemporaryDirectory() as elsewhere, session.chdir(elsewhere):
         session.run("python", "-I", str(HERE / "examples" / "quickstart.py"))
+
+
+@nox.session
+def docs(session):
+    """The manual, into site/. Any broken link or reference fails."""
+    session.install("-e", ".[docs]")
+    session.run("mkdocs", "build", "--strict")
+
+
+@nox.session(default=False)
+@nox.parametrize("flags", [[], ["--no-x64"]], ids=["x64", "x32"])
+def jax_all(session, flags):
+    """Every test on JAX: derivatives, sharding, CUDA lowering, inference and the examples too."""
+    session.install("-e", ".[jax,test]", "optax")
+    pytest(session, "--backend=jax", *flags)
+
+
+@nox.session(default=False, venv_backend="venv")
+def torch(session):
+    """The tests on PyTorch, which is large."""
+    session.install("torch==2.13.0", "-e", ".[test]")
+    pytest(session, "--backend=torch")
+
+
+@nox.session(default=False)
+def gpu(session):
+    """Every test on JAX, and the benchmark, on an NVIDIA GPU. It fails if there is none."""
+    session.install("-e", ".[cuda,bench]", "optax")
+    for flags in ([], ["--no-x64"]):
+        session.run("pytest", "-q", "--backend=jax", "--gpu", *flags, *session.posargs)
+    session.run("python", "-m", "benchmarks.speed", "--gpu", "--others")

@@ -163,6 +163,6 @@ if __name__ == "__main__":
     names = chosen(parser_for(__doc__), list(CASES)).names
     warnings.simplefilter("ignore")
     print_header("case", "peer", "normeq", "peer", "ratio", "floor")
-    missed = [name for name in names if not all(list(CASES[name](np.random.default_rng(0))))]  # noqa: C419
+    missed = [name for name in names if not all(list(CASES[name](np.random.default_rng(0))))]
     if missed:
         sys.exit(f"\nBelow the floor: {', '.join(missed)}")

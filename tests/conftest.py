@@ -10,6 +10,7 @@ def pytest_addoption(parser):
         "--backend", action="append", choices=LIBRARIES, help="numpy by default; may be repeated"
     )
     parser.addoption("--no-x64", action="store_true", help="run JAX without float64")
+    parser.addoption("--quick", action="store_true", help="on JAX, test only the core")
     parser.addoption("--gpu", action="store_true", help="run on a GPU, and fail without one")
 
 
@@ -34,6 +35,15 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("xp", libraries.values(), ids=libraries)
 
 
+def is_core(item):
+    """JAX compiles for each shape and option, so its whole suite takes minutes."""
+    return item.path.stem in (
+        "test_hard_cases",
+        "test_promise",
+        "test_result",
+    ) or item.get_closest_marker("essential")
+
+
 def pytest_collection_modifyitems(config, items):
     """A test without `xp` belongs to NumPy's run, unless it is marked for another."""
 
@@ -42,6 +52,8 @@ def pytest_collection_modifyitems(config, items):
         only = item.get_closest_marker("only")
         wanted = only.args if only else LIBRARIES if library else ["numpy"]
         running = [library] if library else config.libraries.values()
+        if config.getoption("quick") and not is_core(item):
+            running = [each for each in running if each.name != "jax"]
         needs_float64 = item.get_closest_marker("float64")
         return any(r.name in wanted and (r.has_float64 or not needs_float64) for r in running)
 

@@ -5,9 +5,10 @@ import operator
 import numpy as np
 import pytest
 
+import normeq
 from normeq._backend import Backend, backend_of, tree_map
 
-from .helpers import assert_close
+from .helpers import N, assert_close, assert_same_fit, problem, some_weights
 from .libraries import host
 
 GENERIC = Backend(np)
@@ -43,6 +44,17 @@ def grams(*shape):
         ("deviations", (normal(2, 4, 9, 3), normal(4, 3))),
         ("power_of_two", (np.array([1e-30, 0.75, 1, 2, 3.99, 1e30]),)),
         ("blocks", (normal(2, 23, 3), 2, 4, 5)),
+        ("zeroed", (np.array([np.nan, np.inf, -1.5]), np.array([False, False, True]))),
+        ("columns_apart", (normal(4, 5, 3),)),
+        *(("first_true", (normal(3, 40) > level,)) for level in (0, 2.2)),
+        ("sort_codes", (np.array([2, -1, 0, 300, 2, 7, 0]), 300)),
+        ("segment_sum", (normal(7, 2), np.array([0, 0, 0, 2, 5, 5, 6]))),
+        ("solve_identity", (np.eye(3)[None], normal(4, 3))),
+        (
+            "residual_products",
+            (normal(2, 600, 3), normal(2, 600), normal(2, 600) ** 2, normal(2, 3)),
+        ),
+        ("t_tail", (np.array([0.5, 2, 9]), np.array([1.0, 8, 60]))),
         ("window", (normal(2, 23, 3), -2, 4, 5)),
     ],
 )
@@ -88,3 +100,15 @@ def test_folds_count_each_term_once(xp, count):
 
     assert host(backend.fold_blocks(step, operator.add, count, 3)) == count * (count + 1) / 2
     assert host(backend.reduce(operator.add, terms, 0)) == count * (count + 1) / 2
+
+
+@pytest.mark.only("jax")
+@pytest.mark.parametrize(
+    "options", [{"fit_intercept": False, "rank_tol": 1e-3}, {"ridge": np.array([1.0, 9])}]
+)
+def test_solving_entry_by_entry_changes_nothing(xp, options):
+    X, y = problem(600, targets=(2,))
+    w = some_weights(600, N)
+    assert_same_fit(
+        xp.fit(X, y, weights=w, **options), normeq.fit(X, y, weights=w, **options), xp.tol
+    )

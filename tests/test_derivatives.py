@@ -116,3 +116,21 @@ def test_gradients_keep_their_digits_on_ill_conditioned_data(xp):
     answer = exact.solve(X, y)
     expected = 2 * answer.beta[2] * (answer.design @ answer.inverse[2])
     assert_close(gradient, expected.astype(float), 1e-7)
+
+
+def test_long_fits_whose_sums_have_a_rule_of_their_own(xp):
+    def function(X, y, w):
+        fit = normeq.fit(X, y, weights=w)
+        return total(fit.coef, fit.intercept, fit.sigma, fit.vif, fit.loglik / 1_100)
+
+    check_derivatives(xp, function, (*problem(n=1_100), some_weights(1_100)))
+
+
+@pytest.mark.float64
+@pytest.mark.parametrize("cov", ["classical", "HC3", normeq.NeweyWest(2)])
+def test_inference(xp, cov):
+    def function(X, y, w):
+        fit = normeq.fit(X, y, weights=w, cov=cov)
+        return total(*fit.infer()[1:5], fit.fvalue)
+
+    check_derivatives(xp, function, (*problem(), some_weights(N)))

@@ -203,3 +203,32 @@ def test_results_do_not_depend_on_the_number_of_threads():
         alone = normeq.fit(X, y)
     assert_same_fit(normeq.fit(X, y), alone, 0)
     assert threadpool_info() == before
+
+
+@pytest.mark.only("numpy", "strict", "torch")
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_dummy_variable_trap_needs_no_double_words(xp, weighted, noise, monkeypatch):
+    monkeypatch.delattr("normeq._core.tiers._extended")
+    X, y = problem(n=3_000)
+    dummies = np.arange(3_000)[:, None] % 3 == np.arange(3)
+    X, w = (
+        np.column_stack([X[:, 0], dummies, 0.3 * X[:, 0], X[:, 1]]),
+        some_weights(3_000) ** weighted,
+    )
+    y = X[:, 1] + X[:, 5] / 3 + noise * y
+    fit = xp.fit(X, y, weights=w if weighted else None)
+    assert host(fit.status) == Status.RANK_DEFICIENT
+    beta = lstsq(X[:, [0, 1, 2, 5]], y, w)
+    assert_close(fit.coef, [*beta[1:4], np.nan, np.nan, beta[4]], xp.tol)
+    estimable = ~np.isnan(host(xp.call(fit.interval, X + np.eye(*X.shape)).lower))
+    assert np.flatnonzero(~estimable).tolist() == [0, 1, 2, 3, 4]
+
+
+def test_targets_that_share_x_but_not_their_rows(xp):
+    X, y = problem(n=300, targets=(5,))
+    X[:, 0] = np.arange(300) + (np.arange(300) > 290) * 1e6
+    y[np.random.default_rng(0).random(y.shape) < 0.1] = y[:291, 0] = np.nan
+    fit = xp.fit(X, y, missing="drop").check()
+    for j in (0, 4):
+        exact.assert_promise(fit.select(j), X, y[:, j], 1.0 * ~np.isnan(y[:, j]))

@@ -88,8 +88,8 @@ def read_groups(
         count = max(int(xp.to_numpy(codes).max(initial=-1)) + 1, 0)
         if count > max(100 * rows.n, 10**6):
             raise ValueError(
-                f"groups goes up to {count - 1:,} in {rows.n:,} rows, so it seems to hold labels. Pass "
-                "np.unique(groups, return_inverse=True)[1], or give n_groups."
+                f"groups goes up to {count - 1:,} in {rows.n:,} rows, so it seems to hold labels. "
+                "Pass np.unique(groups, return_inverse=True)[1], or give n_groups."
             )
     _within_range(
         xp, rows, "groups", xp.reshape(codes, (*[1] * (rows.x.ndim - 2), rows.n, 1)), count
@@ -118,6 +118,7 @@ def _within_range(xp: Backend, rows: Rows, name: str, codes: Array, limit: int |
             )
             found = "-1 or missing" if value == -1 else value
             raise ValueError(
-                f"{name} must be {allowed}, but that of row {row[-2]} is {found}. To leave a row out, give it a weight of 0."
+                f"{name} must be {allowed}, but that of row {row[-2]} is {found}. "
+                "To leave a row out, give it a weight of 0."
             )
     return rows

@@ -5,11 +5,11 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from dask.base import compute
 from dask.delayed import delayed
 
 from ._arrays import operand_of
@@ -29,9 +29,7 @@ def mapper(given: dict[str, Any]) -> Callable[[Callable[..., Any]], list[Any]]:
         f.known_divisions and f.divisions == X.divisions for f in frames.values()
     )
     if not is_alike:
-        counts = dask.compute({name: frame.map_partitions(len) for name, frame in frames.items()})[
-            0
-        ]
+        counts = compute({name: frame.map_partitions(len) for name, frame in frames.items()})[0]
         sizes = {name: tuple(count) for name, count in counts.items()}
         sizes |= {name: a.chunks[axes[name]] for name, a in arrays.items()}
         for name, own in sizes.items():

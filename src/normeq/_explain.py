@@ -51,7 +51,10 @@ class Explanation(Report):
         yield "3. The inverse of X'X"
         if fit.aliased.any():
             aliased = ", ".join(terms[j + 1] for j in np.flatnonzero(fit.aliased))
-            yield f"X'X is singular, so it has no inverse: earlier columns explain {aliased}.\nβ is that of the other columns."
+            yield (
+                f"X'X is singular, so it has no inverse: earlier columns explain {aliased}.\n"
+                "β is that of the other columns."
+            )
         elif np.isnan(self.gram_inverse).all():
             yield "Rounding has made X'X singular, though the exact one is not."
         else:
@@ -65,7 +68,7 @@ class Explanation(Report):
                 f"Multiplying by the inverse above loses digits here: about {digits} are right.\n"
                 "The β shown is from normeq.fit, which centres the columns and inverts nothing."
             )
-        yield "6. The check: the residuals e = y - Xβ are orthogonal to each column, so X'e = 0 but for rounding"
+        yield "6. The check: for the residuals e = y - Xβ, X'e is 0 but for rounding"
         yield _table(self.orthogonality[:, None], terms, ["X'e"], digits=2)
 
     def _textbook_digits(self, y: Array) -> int:

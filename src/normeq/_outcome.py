@@ -15,7 +15,7 @@ ADVICE = {
     ),
     Status.NONFINITE: 'the data holds NaN or infinity; missing="drop" leaves out rows with NaN',
     Status.BAD_WEIGHTS: "a weight or the ridge is negative; use a weight of 0 to leave a row out",
-    Status.TOO_FEW_ROWS: "no rows count, or fewer than min_obs; check the weights and the missing values",
+    Status.TOO_FEW_ROWS: "no rows count, or fewer than min_obs; check the weights and the gaps",
 }
 _NAMED = 5  # Fits that an error lists.
 

@@ -39,7 +39,7 @@ class Independent(NamedTuple):
     """For HC0 to HC3, the products just add up."""
 
     products: Array
-    count: Array  # type: ignore[assignment]
+    count: Array
 
     def then(self, later: "Independent") -> "Independent":
         return Independent(self.products + later.products, self.count + later.count)

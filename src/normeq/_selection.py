@@ -62,7 +62,7 @@ def _target_axes(parts: tuple[Any, ...], ndim: int, target_axes: int) -> int:
 
     spare = [slice(None)] * (ndim - sum(map(width, parts)))
     gap = next((i for i, part in enumerate(parts) if part is Ellipsis), len(parts))
-    full = [*parts[:gap], *spare, *parts[gap + 1 :]]
+    full: list[Any] = [*parts[:gap], *spare, *parts[gap + 1 :]]
     start, split = 0, len(full)
     for i, part in enumerate(full):
         if target_axes and start >= ndim - target_axes:

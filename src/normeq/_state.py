@@ -79,7 +79,11 @@ class State:
         batch = self.shape[: split - (layout.kind != "plain")]
         expected = Expected(coef, batch, coef.shape[-1], self.shape[split:], layout.columns)
         X = data[0]
-        xp, rows = read_data(*data, expected)[:2] if data[1:] else read_new_rows(X, expected)
+        if data[1:]:
+            _, y, weights, missing = data
+            xp, rows, *_ = read_data(X, y, weights, missing, expected)
+        else:
+            xp, rows = read_new_rows(X, expected)
         if layout.kind == "rolling" and rows.n != self.shape[split - 1]:
             raise ValueError(
                 f"X has {rows.n} rows, but a rolling fit pairs one with each of its "
@@ -158,4 +162,4 @@ def _lines(fitted: Fitted) -> Fitted:
 
 
 def _each(function: Callable[[Array], Array], found: Any) -> Any:
-    return found._make(map(function, found)) if isinstance(found, tuple) else function(found)
+    return found._make(map(function, found)) if hasattr(found, "_make") else function(found)

@@ -109,7 +109,8 @@ class Moments:
         shift, shape = self._core.x_shift, (*self._core.status.shape[:-1], *self._targets)
         dtype = f"float{backend_of(shift).finfo(shift.dtype).bits}"
         targets = f", targets={self._targets}" if self._targets else ""
-        return f"shape={shape}{targets}, columns={shift.shape[-1]}, dtype={dtype}, missing={self._missing!r}"
+        columns = shift.shape[-1]
+        return f"{shape=}{targets}, {columns=}, dtype={dtype}, missing={self._missing!r}"
 
 
 def moments(
@@ -155,7 +156,7 @@ def fit_chunks(
         )
     if checked.weights is not None:
         raise TypeError("Give each chunk its own weights, as (X, y, weights).")
-    passed: Any = {name: options[name] for name in ("missing", "precision") if name in options}  # type: ignore[literal-required]
+    passed: Any = {name: options[name] for name in ("missing", "precision") if name in options}
     total = None
     disable, delay = (None, _QUIET_SECONDS) if progress is None else (not progress, 0)
     with tqdm(pairs, unit=" chunks", disable=disable, delay=delay, leave=False) as chunks:

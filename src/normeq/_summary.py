@@ -68,10 +68,13 @@ def _of_one(fit: "Fit", terms: list[str]) -> Iterator[str | Table]:
         yield Table(header, [[term, *row] for term, row in zip(terms, cells, strict=True)])
         f, p, df_num, df_den = map(value, fit._run(wald.overall))
         lines = [
-            f"Residual standard error: {number(value(fit.sigma), 5)} on {value(fit.df_resid):,} degrees of freedom",
+            f"Residual standard error: {number(value(fit.sigma), 5)} "
+            f"on {value(fit.df_resid):,} degrees of freedom",
             f"{lines[0]}, adjusted: {number(value(fit.r2_adj), 4)}",
-            f"F-statistic: {number(f, 4)} on {df_num:,} and {df_den:,} degrees of freedom, p-value: {number(p, 3)}",
-            f"Log-likelihood: {number(value(fit.loglik))}, AIC: {number(value(fit.aic))}, BIC: {number(value(fit.bic))}",
+            f"F-statistic: {number(f, 4)} on {df_num:,} and {df_den:,} degrees of freedom, "
+            f"p-value: {number(p, 3)}",
+            f"Log-likelihood: {number(value(fit.loglik))}, AIC: {number(value(fit.aic))}, "
+            f"BIC: {number(value(fit.bic))}",
         ]
         if model.cov == "cluster" and value(fit.df_resid):
             lines.append(f"Clusters: {int(value(fit._run(inference.freedom))) + 1:,}")
@@ -88,7 +91,8 @@ def _of_one(fit: "Fit", terms: list[str]) -> Iterator[str | Table]:
 def _of_many(fit: "Fit", terms: list[str]) -> Iterator[str | Table]:
     counts = status_counts(fit._xp, fit.status).items()
     statuses = ", ".join(f"{count:,} {status.name}" for status, count in counts) or "none"
-    yield f"{_title(fit)}\nFits: {math.prod(fit.shape):,}, in shape {fit.shape}\nStatus: {statuses}\nRows: {_rows(fit)}"
+    fits = f"Fits: {math.prod(fit.shape):,}, in shape {fit.shape}"
+    yield f"{_title(fit)}\n{fits}\nStatus: {statuses}\nRows: {_rows(fit)}"
     measures = {"R-squared": fit.r2, "Sigma": fit.sigma, "Rows used": fit.n_obs}
     columns = estimates(fit).reshape(-1, len(terms)).T
     series = [
@@ -120,7 +124,8 @@ def _title(fit: "Fit") -> str:
 
 def _rows(fit: "Fit") -> str:
     used, absent = fit._xp.to_numpy(fit.n_obs), fit._xp.to_numpy(fit.n_absent).sum()
-    text = f"{used.sum():,} used, {absent:,} absent{' (missing, masked or of weight 0)' if absent else ''}"
+    reasons = " (missing, masked or of weight 0)" if absent else ""
+    text = f"{used.sum():,} used, {absent:,} absent{reasons}"
     return text if used.size == 1 else f"{text}, over all fits"
 
 

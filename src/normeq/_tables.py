@@ -55,7 +55,8 @@ def _as_html(part: str | Table) -> str:
     def line(cells: Sequence[str], tag: str) -> str:
         label = f'<th style="text-align:left;padding:0.2em 0.7em 0.2em 0">{escaped(cells[0])}</th>'
         style = "text-align:right;padding:0.2em 0.7em"
-        return f"<tr>{label}{''.join(f'<{tag} style={style!r}>{escaped(c)}</{tag}>' for c in cells[1:])}</tr>"
+        rest = "".join(f'<{tag} style="{style}">{escaped(cell)}</{tag}>' for cell in cells[1:])
+        return f"<tr>{label}{rest}</tr>"
 
     if isinstance(part, str):
         return f"<p>{escaped(part).replace(chr(10), '<br>')}</p>"

@@ -25,7 +25,7 @@ from ._selection import with_one_target_axis, with_target_axes
 from ._stream import Moments, moments
 
 with extra("dask"):
-    import dask
+    from dask.base import is_dask_collection
     from dask.delayed import delayed
 
     from ._dask_chunks import mapper
@@ -50,7 +50,7 @@ def fit(X: Any, y: Any, **options: Unpack[Keywords]) -> Fit:
         A `Fit` of NumPy arrays.
     """
     checked = read_options(**options)
-    if not dask.is_dask_collection(X):
+    if not is_dask_collection(X):
         raise TypeError(f"X is a {type(X).__name__}, not a dask collection. Use normeq.fit.")
     key = getattr(checked.cov, "codes", getattr(checked.cov, "time", None))
     if getattr(key, "ndim", 1) > 1:
@@ -112,7 +112,7 @@ def _then(earlier: Any, later: Any) -> Any:
 
 def _block(options: Options, X: Any, y: Any, w: Any, key: Any) -> Block:
     rows = with_key(NUMPY, read_data(X, y, w, options.missing).rows, _with(options.cov, key), X)
-    if isinstance(options.cov, NeweyWest) and key is not None and rows.n:
+    if isinstance(options.cov, NeweyWest) and rows.key is not None:
         # Periods are counted from each chunk's first, and must be comparable between chunks.
         times = operand_of("time", key).values
         known = times[~np.isnan(times)]

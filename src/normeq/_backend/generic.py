@@ -340,7 +340,7 @@ class Backend:
         return weight, self.matvec(z.mT, w_or_ones), zz, *targets
 
     def residual_products(self, z: Array, v: Array, w: Array, coef: Array) -> tuple[Array, ...]:
-        """`cross_products` of z and `v - z @ coef`, about 0, to be differentiated at fixed `coef`."""
+        """`cross_products` of z and `v - z @ coef` about 0. Derivatives hold `coef` fixed."""
         v = v - self.matvec(z, coef)
         zz = (z * w[..., None]).mT @ z
         return self.sum(w, axis=-1), self.matvec(z.mT, w), zz, *self.target_products(z, v, w)

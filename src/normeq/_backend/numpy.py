@@ -45,9 +45,7 @@ class NumPy(Backend):
     def count_nonzero(self, a: Array, *, axis: int, keepdims: bool = False) -> Array:
         # Bytes add up fastest in the narrowest type that cannot overflow.
         flags = a.astype(bool, copy=False).view(np.uint8)
-        return np.add.reduce(
-            flags, axis, np.min_scalar_type(a.shape[axis]), keepdims=keepdims
-        ).astype(int)
+        return flags.sum(axis, np.min_scalar_type(a.shape[axis]), keepdims=keepdims).astype(int)
 
     def run(self, function: Callable[..., T], *args: Any) -> T:
         with np.errstate(all="ignore"):  # Bad values are reported through each fit's status.
@@ -55,7 +53,7 @@ class NumPy(Backend):
             result: Any = function(self, *args)
         if hasattr(result, "_make"):  # A named tuple of results.
             return result._make(a[()] for a in result)
-        return result[()] if isinstance(result, np.ndarray) else result
+        return result[()] if hasattr(result, "ndim") else result
 
     def device(self, array: Array) -> None:
         return None

@@ -100,7 +100,7 @@ class TorchOnGpu(Torch):
     redone_elements = 2**27
 
 
-class _Float64Products(torch.overrides.TorchFunctionMode):
+class _Float64Products(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Multiplies matrices in float64, as the flags that shorten float32 are shared by threads."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

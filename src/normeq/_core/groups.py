@@ -24,7 +24,7 @@ class Groups(Source):
     longest: int = static()  # No group has more tiles.
 
     @property
-    def dtype(self) -> Any:  # type: ignore[override]
+    def dtype(self) -> Any:
         return self.tiles.dtype
 
     @property

@@ -130,7 +130,7 @@ def freedom(xp: Backend, fit: Fitted) -> Array:
 
 
 def combined(xp: Backend, fit: Fitted, contrasts: Array) -> tuple[Array, Array, Array]:
-    """Of each row of `(r, p)`: its estimate, itself on the whitened terms, and if it is estimable."""
+    """Each row's estimate, the row on the whitened terms, and whether it is estimable."""
     s, start = fit.solution, int(fit.model.has_intercept)
     contrasts = xp.reshape(contrasts, (1,) * s.design.count.ndim + contrasts.shape)
     first, slopes = xp.sum(contrasts[..., :start], axis=-1), contrasts[..., start:]

@@ -126,7 +126,7 @@ class Rows(Source):
         return xp.on_platform(lambda xp: self._fold_tiles(xp, plan, summand, own, how), size)
 
     def _fold_tiles(self, xp: Backend, plan: Plan, summand: Summand, own: Any, how: Fold) -> Any:
-        length = int(min(plan.block_rows, self.n))
+        length = _block_length(self.n, plan.block_rows)
         count, remainder = divmod(self.n, length)
         elements = xp.working_elements / plan.copies
         elements = math.inf if plan.only_products and xp.fuses(self.k) else elements
@@ -154,6 +154,13 @@ class Rows(Source):
 
         shape = self.shape_with(own)
         return xp.map_fits(of_fits, shape, self.tile(fits, shape))
+
+
+def _block_length(n: int, most: float) -> int:
+    """One that leaves no rows over, if there is one nearly as long. That saves a shape."""
+    if n <= most:
+        return n
+    return next((i for i in range(int(most), int(most) * 3 // 4, -1) if n % i == 0), int(most))
 
 
 def _zero_before(xp: Backend, a: Array, start: Array) -> Array:

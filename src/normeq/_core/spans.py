@@ -22,7 +22,7 @@ class Spans(Source):
     min_obs: int = static()
 
     @property
-    def dtype(self) -> Any:  # type: ignore[override]
+    def dtype(self) -> Any:
         return self.series.dtype
 
     @property

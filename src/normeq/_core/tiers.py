@@ -114,7 +114,8 @@ def _redo(
         targets = _where(xp, pick(flags), replace(after, design=None), replace(before, design=None))
         return replace(targets, design=design)
 
-    return xp.redo(flags, compute, old, *rows.chunks(xp))
+    axis, _ = rows.chunks(xp)  # These fits are one chunk already.
+    return xp.redo(flags, compute, old, axis, flags.shape[axis])
 
 
 def _where(xp: Backend, flags: Array, a: T, b: T) -> T:

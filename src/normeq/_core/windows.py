@@ -128,11 +128,12 @@ def window_sums(xp: Backend, windows: Windows, wide: bool) -> Sums:
 
     x, y = xp.columns_apart(anchor.x), anchor.y
     sums = summed(current, x, y, False)
+    rest: Any
     if earlier is not None:
         rest = summed(earlier, x, y, True)
     else:
         rest = windows.before if wide else _in_working_precision(windows)
-    sums = tuple(a + b for a, b in zip(sums, rest or (), strict=True))
+    sums = tuple(a + b for a, b in zip(sums, rest, strict=True))
     if earlier is not None and current.w is not None:
         # A window that ends before the block's first row that counts is all suffix.
         is_suffix = xp.cumulative_sum(xp.astype(current.w != 0, anchor.count.dtype), axis=-2) == 0
@@ -141,8 +142,8 @@ def window_sums(xp: Backend, windows: Windows, wide: bool) -> Sums:
         def chosen(a: Array, b: Array) -> Array:
             return xp.where(is_suffix[(..., *[None] * (a.ndim - is_suffix.ndim))], a, b)
 
-        x, y, *rest_ = tree_map(chosen, (*own, *summed(earlier, *own, True)), (x, y, *sums))
-        sums = tuple(rest_)
+        x, y, *rest = tree_map(chosen, (*own, *summed(earlier, *own, True)), (x, y, *sums))
+        sums = tuple(rest)
 
     if current.w is None:
         weight = xp.astype(anchor.count, windows.dtype)

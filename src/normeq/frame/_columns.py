@@ -43,7 +43,7 @@ class Columns:
             near = difflib.get_close_matches(str(name).strip().lower(), known, 1, cutoff=0.0)
             advice = f" The nearest is {known[near[0]]!r}." if near else ""
             raise ValueError(f"The frame has no column {name!r}.{advice}")
-        return self.frame.get_column(name)  # type: ignore[arg-type]
+        return self.frame.get_column(name)
 
     def complete(self, names: Iterable[Hashable]) -> Array:
         """Which rows have neither a null nor NaN in these columns."""
@@ -119,7 +119,8 @@ def _from_objects(name: Hashable, values: Array) -> Any:
     if mostly(is_number):
         plain = pd.to_numeric(pd.Series(distinct, dtype=object), errors="coerce").notna()
         raise TypeError(
-            f"Column {name!r} is text, but it seems to hold numbers: see {distinct[np.argmin(plain)]!r}. "
+            f"Column {name!r} is text, but it seems to hold numbers: "
+            f"see {distinct[np.argmin(plain)]!r}. "
             "Parse it, with nulls for what is missing. If it does hold categories, cast it to a "
             "categorical type, or put it in C()."
         )

@@ -96,7 +96,7 @@ def fit(
             np.where(order < 0, -1, groups.codes),
             None if window == "expanding" else window,
         )
-        result = fit_windows(X, Y, w, group, order, length, min_obs, options_for)  # type: ignore[arg-type]
+        result = fit_windows(X, Y, w, group, order, length, min_obs, options_for)
     elif by:
         result = arrays.fit_groups(
             X, Y, groups.codes, n_groups=groups.count, weights=w, **options_for(...)

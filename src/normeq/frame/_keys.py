@@ -15,7 +15,8 @@ class Keys:
     def __init__(self, data: Columns, names: Sequence[Hashable]) -> None:
         self.names = list(names)
         known = data.complete(names)
-        codes, self._steps = np.zeros(np.count_nonzero(known), int), []
+        codes = np.zeros(np.count_nonzero(known), int)
+        self._steps: list[tuple[pd.Index, pd.Index]] = []
         for name in names:
             own, values = pd.factorize(data.values(name, known), sort=True)
             # Numbering the combinations anew after each column keeps them from overflowing.

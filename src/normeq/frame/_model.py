@@ -70,7 +70,7 @@ class Model:
         return self._frame(len(self.terms), {"term": np.array(self.terms), **found})
 
     def stats(self) -> Any:
-        """A row for each fit: its keys, its `status` by name, its counts and its measures of fit."""
+        """A row for each fit: its keys, `status` by name, its counts and its measures of fit."""
         status = np.array([status.name for status in Status])[self.fit.status]
         names = _STATISTICS + _INFERENCE * self._infers
         return self._frame(
@@ -145,8 +145,8 @@ class Model:
             return np.where(codes < 0, -1, np.arange(table.length))
         if self._roles.order_by is None or keys.count < np.count_nonzero(keys.codes >= 0):
             raise ValueError(
-                "A rolling model pairs each row with its own window, and by and order_by do not tell "
-                "these apart. Pass the rows that were fitted, or use model.fit.select()."
+                "A rolling model pairs each row with its own window, and by and order_by do not "
+                "tell these apart. Pass the rows that were fitted, or use model.fit.select()."
             )
         return np.where(codes < 0, -1, keys.example_rows()[codes])
 

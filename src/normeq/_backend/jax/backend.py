@@ -89,7 +89,7 @@ class Jax(Backend):
         return jnp.concat([self.blocks(c, start, count, length) for c in columns], axis=-1)
 
     def power_of_two(self, x: Array) -> Array:
-        info = jnp.finfo(x.dtype)
+        info = self.finfo(x.dtype)
         bits = lax.bitcast_convert_type(x, f"int{info.bits}")
         return lax.bitcast_convert_type(bits & -(1 << info.nmant), x.dtype)
 

@@ -34,7 +34,7 @@ def with_derivatives(
     """The function of `(xp, *args)` that `Backend.differentiable` describes."""
 
     def function(xp: Any, *args: Any) -> T:
-        constant = functools.partial(value, xp)
+        constant: Callable[..., T] = functools.partial(value, xp)
         constant = _vmapped_as_a_batch(constant) if batches else constant
         result = constant(*lax.stop_gradient(args))
         return jax.tree.map(with_value, local(xp, result, *args), result)
@@ -95,7 +95,7 @@ def zeros(shapes: T) -> T:
 
 @contextlib.contextmanager
 def own_rules() -> Iterator[None]:
-    """No product in TF32. A `custom_jvp` rule runs outside its caller's scope, and must enter it."""
+    """No product in TF32. A `custom_jvp` rule must enter this anew."""
     with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
         yield
 

@@ -1,0 +1,57 @@
+"""Everything that the docs and the examples show does run."""
+
+import doctest
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+import normeq._fit
+import normeq._stream
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def on_its_backend(path):
+    needs = re.search(r"^import (jax|torch)", path.read_text(encoding="utf-8"), re.M)
+    return pytest.param(path, id=path.name, marks=pytest.mark.only(needs[1] if needs else "numpy"))
+
+
+def blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", [on_its_backend(page) for page in PAGES if blocks(page)])
+def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scope = {}
+    for block in blocks(page):
+        exec(compile(block, page.name, "exec"), scope)
+    assert "normeq" in scope
+
+
+@pytest.mark.parametrize(
+    "example", [on_its_backend(path) for path in sorted(ROOT.glob("examples/*.py"))]
+)
+def test_an_example_runs(example, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [str(example)])
+    runpy.run_path(str(example), run_name="__main__")
+    assert capsys.readouterr().out
+
+
+def test_detrending_gives_back_the_library_that_it_was_given(xp):
+    series = xp.asarray([1.0, 4.0, 5.0, 8.0])
+    flat = runpy.run_path(str(ROOT / "examples" / "detrend.py"))["detrend"](series)
+    assert type(flat) is type(series)
+    assert abs(float(flat[0]) + 0.2) < 1e-5
+
+
+@pytest.mark.parametrize("module", [normeq._fit, normeq._stream])
+def test_docstrings(module):
+    failed, attempted = doctest.testmod(module)
+    assert attempted
+    assert not failed
