@@ -154,6 +154,12 @@ def test_windows_in_order_within_groups(kept, window, by):
     assert_close(predicted, expected[::-2], 1e-10)
 
 
+def test_keys_keep_their_types():
+    data = TABLE.astype({"state": "category"}).assign(day=pd.Timestamp("2020", tz="Asia/Tokyo"))
+    stats = normeq.frame.fit(data, "y ~ a", by=["state", "day"]).stats()
+    assert stats[["state", "day"]].dtypes.equals(data[["state", "day"]].dtypes)
+
+
 def test_a_row_with_a_null_key_has_no_window():
     model = normeq.frame.fit(GAPS.fillna({"a": 0}), "y ~ a", by="state", window=5)
     assert model.stats().status[8] == "TOO_FEW_ROWS"
@@ -188,6 +194,8 @@ def test_numbers_kept_as_text_never_become_a_factor(kept, values):
         ({"d": "2020-03-01"}, {"formula": "y ~ d"}, "'d' holds dates"),
         ({"d": datetime.date(2020, 3, 1)}, {"y": "y", "x": "d"}, "'d' holds dates"),
         ({"m": [1.5, "n.a."] * (n // 2)}, {"formula": "m ~ a"}, "see 'n.a.'"),
+        ({"s": ["NY", "NY ", "CA"] * 30}, {"formula": "y ~ s"}, "both 'NY' and 'NY '"),
+        ({"s": ["NY", "", "CA"] * 30}, {"formula": "y ~ a", "by": "s"}, "blank label"),
         ({}, {"formula": "state ~ a"}, "response 'state' holds text"),
         ({}, {"formula": "a + b"}, "must be like"),
         ({}, {"y": "y"}, "both y= and x="),

@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 
@@ -68,6 +69,11 @@ def test_nulls_are_missing_values(column):
         ({"X": np.arange(N).astype("datetime64[D]")}, TypeError, "days since"),
         ({"X": [datetime.date(2020, 1, 1)] * N}, TypeError, "days since"),
         ({"X": pl.DataFrame({"d": [datetime.date(2020, 1, 1)] * N})}, TypeError, "Column 'd'"),
+        (
+            {"X": pa.table({"c": pa.array([1, 2] * 10).dictionary_encode()})},
+            TypeError,
+            "Column 'c'",
+        ),
         ({"X": scipy.sparse.csr_array(X)}, TypeError, "toarray"),
         ({"missing": "skip"}, ValueError, "'propagate' or 'drop', not 'skip'"),
         ({"precision": 64}, ValueError, "'auto' or 'extended'"),

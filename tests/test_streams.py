@@ -140,3 +140,10 @@ FRAME = pd.DataFrame(X, columns=["a", "b"])
 def test_errors_name_the_cause(chunks, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         normeq.fit_chunks(chunks, **options)
+
+
+@pytest.mark.parametrize("size", [1, 3, 7])
+def test_noise_free_chunks_of_any_size(size):
+    line = 1 + X @ [2, -3]
+    fit = normeq.fit_chunks((X[i : i + size], line[i : i + size]) for i in range(0, N, size))
+    exact.assert_promise(fit.check(), X, line)

@@ -127,14 +127,20 @@ def check_indexes(given: dict[str, Any]) -> None:
 
 def _check_columns(name: str, value: Any) -> None:
     """Refuse the columns of a frame that would turn into numbers silently."""
-    if _library(value) not in ("pandas", "polars"):
+    if _library(value) not in ("pandas", "polars", "pyarrow"):
         return
-    is_frame = hasattr(value, "columns")
-    for label, dtype in (
-        zip(value.columns, value.dtypes, strict=True) if is_frame else [(None, value.dtype)]
-    ):
+    is_frame, is_arrow = hasattr(value, "columns"), _library(value) == "pyarrow"
+    if is_arrow:
+        columns = [(f.name, f.type) for f in value.schema] if is_frame else [(None, value.type)]
+    else:
+        columns = (
+            list(zip(value.columns, value.dtypes, strict=True))
+            if is_frame
+            else [(None, value.dtype)]
+        )
+    for label, dtype in columns:
         where, kind = f"Column {label!r} of {name}" if is_frame else name, str(dtype).lower()
-        if kind.startswith(("categor", "enum")):
+        if kind.startswith(("categor", "enum", "dictionary")):
             raise _not_real(where, "categories")
         if kind.startswith(("date", "time", "duration", "period")):
             raise _not_real(where, "dates or durations")

@@ -16,6 +16,8 @@ def with_target_axes(xp: Backend, tree: T, axis: int, targets: Shape) -> T:
         middle = targets if a.shape[axis] == count else (1,) * len(targets)
         return xp.reshape(a, (*a.shape[:axis], *middle, *a.shape[axis + 1 :]))
 
+    if not targets and axis == 0:
+        return tree_map(lambda a: xp.reshape(a, a.shape[1:]), tree)
     return tree if len(targets) == 1 else tree_map(reshaped, tree)
 
 

@@ -1,5 +1,6 @@
 """A scikit-learn estimator."""
 
+import numbers
 import warnings
 from typing import Any, Self
 
@@ -87,7 +88,9 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
         return sum(parts, start=next(parts))
 
     def _solve(self, total: Moments) -> None:
-        if self.ridge is not None and not (np.ndim(self.ridge) == 0 and 0 <= self.ridge < np.inf):
+        if self.ridge is not None and not (
+            isinstance(self.ridge, numbers.Real) and 0 <= float(self.ridge) < np.inf
+        ):
             raise ValueError(f"ridge must be None or one number from 0 up, not {self.ridge!r}.")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FitWarning)

@@ -25,19 +25,28 @@ _FAR_T, _FAR_TAIL = 1e150, 1e-100
 
 class NumPy(Backend):
     working_elements = 2**19
+    blocks_at_once = math.inf
     solved_elements = 2**19
     redone_elements = 2**20
 
     # These skip NumPy's wrappers, which are much of the cost of a tiny fit.
     reshape = staticmethod(lambda a, shape: a.reshape(shape))
     astype = staticmethod(lambda a, dtype, copy=True: a.astype(dtype, copy=copy))
-    sum = staticmethod(lambda a, **options: a.sum(**options))
     all = staticmethod(lambda a, **options: a.all(**options))
     any = staticmethod(lambda a, **options: a.any(**options))
     max = staticmethod(lambda a, **options: a.max(**options))
     broadcast_to = staticmethod(
         lambda a, shape: a if a.shape == shape else np.broadcast_to(a, shape)
     )
+
+    def sum(self, a: Array, *, axis: int | None = None, keepdims: bool = False) -> Array:
+        # Only along memory is a sum pairwise, so halve a long first axis by hand.
+        while axis == 0 and len(a) > Backend.blocks_at_once:
+            half, is_odd = divmod(len(a), 2)
+            folded = a[:half] + a[half : 2 * half]
+            folded[:is_odd] += a[2 * half :]
+            a = folded
+        return a.sum(axis, keepdims=keepdims)
 
     def diagonal(self, matrix: Array) -> Array:
         return matrix.diagonal(0, -2, -1)
@@ -98,11 +107,12 @@ class NumPy(Backend):
         return np.argmax(head if head.any(axis=-1).all() else flags, axis=-1, keepdims=True)
 
     def sort_codes(self, codes: Array, count: int) -> tuple[Array, Array]:
-        # NumPy has a radix sort for integers of up to 16 bits.
-        codes = np.where((codes >= 0) & (codes < count), codes, count).astype(
-            np.min_scalar_type(count)
-        )
-        return np.argsort(codes, kind="stable"), np.bincount(codes, minlength=count + 1)[:count]
+        codes = np.where((codes >= 0) & (codes < count), codes, count)
+        sizes, row_bits = np.bincount(codes, minlength=count + 1)[:count], len(codes).bit_length()
+        if count < 2**16 or count.bit_length() + row_bits > 63:  # Up to 16 bits get a radix sort.
+            return np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable"), sizes
+        # Sorting values is far quicker than sorting indices, so let each code carry its row.
+        return np.sort(codes << row_bits | np.arange(len(codes))) & (2**row_bits - 1), sizes
 
     def segment_sum(self, values: Array, slots: Array) -> Array:
         totals, starts = np.zeros_like(values), np.flatnonzero(np.diff(slots, prepend=-1))

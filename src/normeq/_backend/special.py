@@ -5,7 +5,6 @@ rounds to 1 once there are many degrees of freedom. Here x and 1 - x are kept ap
 """
 
 import math
-import statistics
 from typing import TYPE_CHECKING, Any
 
 from .records import Array
@@ -31,7 +30,9 @@ def f_tail(xp: "Backend", root_f: Array, df_num: Array, df_den: Array, most: int
 
 def t_quantile(xp: "Backend", tail: float, df: Array) -> Array:
     """The value that |t| exceeds with this chance."""
-    growth = statistics.NormalDist().inv_cdf(tail / 2) ** 2 / (df - 0.5)
+    from statistics import NormalDist
+
+    growth = NormalDist().inv_cdf(tail / 2) ** 2 / (df - 0.5)
     half = xp.full_like(df, 0.5)
 
     def improved(_: Any, log_odds: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,14 +22,21 @@ def thread_map(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     if len(items) < 3 or not _spreading.acquire(blocking=False):
         return list(map(function, items))
     try:
-        from concurrent.futures import ThreadPoolExecutor
-
         threads = min((library.num_threads for library in _blas().lib_controllers), default=1)
+        pool = _pool(min(threads, _MOST_THREADS), os.getpid())
         context = contextvars.copy_context()  # It holds NumPy's error state.
-        with _blas().limit(limits=1), ThreadPoolExecutor(min(threads, _MOST_THREADS)) as pool:
+        with _blas().limit(limits=1):
             return list(pool.map(lambda item: context.copy().run(function, item), items))
     finally:
         _spreading.release()
+
+
+@functools.lru_cache(maxsize=1)
+def _pool(threads: int, process: int) -> Any:
+    """Kept, as a new thread has to fault in fresh memory. A forked process needs its own."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(threads, "normeq")
 
 
 @functools.cache

@@ -112,7 +112,9 @@ def _is_in_doubt(xp: Backend, solution: Solution) -> Array:
 
 def _fast(xp: Backend, rows: Rows) -> tuple[Moments, Array]:
     m = centred(xp, fast_sums(xp, rows))
-    in_doubt = _is_in_doubt(xp, solve(xp, m, Model(), None))
+    # A chunk that is fitted exactly cannot tell whether the whole will need its `rss` closely.
+    has_no_freedom = xp.any((m.count > 0) & (m.count <= rows.k + 1))
+    in_doubt = _is_in_doubt(xp, solve(xp, m, Model(), None)) | has_no_freedom
     spreads = xp.diagonal(m.xx) / m.weight[..., None], m.yy / m.weight
     units = Units(
         *(xp.power_of_two(xp.sqrt(xp.where(xp.isfinite(a) & (a > 0), a, 1.0))) for a in spreads)

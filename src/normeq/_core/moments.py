@@ -13,7 +13,7 @@ from .wide import Real, Wide, rounded, sliced_product, slices, two_sum, widened
 # The error of sums and of elimination in double words, in units of eps². Like
 # `_summation_noise`, it is held to account by the property test of the promise.
 WIDE_NOISE = 4.0
-_WIDE_COPIES = 8  # A pass in double words holds this many times more data at once.
+_WIDE_COPIES = 4  # A pass in double words holds this many times more data at once.
 
 
 @record

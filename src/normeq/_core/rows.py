@@ -111,7 +111,9 @@ class Rows(Source):
     def fold(
         self, xp: Backend, plan: Plan, summand: Summand, *own: Any, how: Fold = SUM
     ) -> tuple[Any, ...]:
-        if not plan.copies:
+        if not plan.copies or (
+            self.n <= plan.block_rows and self._size(plan) <= xp.working_elements
+        ):
             return summand(xp, self.block(xp, 0, 1, self.n, plan), *own)
         parts = math.gcd(self.n, xp.devices) if plan.block_rows < self.n else 1
         if parts == 1:
@@ -122,8 +124,14 @@ class Rows(Source):
         return how.along(xp, shares._fold_locally(xp, plan, summand, own, how))
 
     def _fold_locally(self, xp: Backend, plan: Plan, summand: Summand, own: Any, how: Fold) -> Any:
-        size = math.prod(self.shape) * self.n * (1 + self.k / self.sharing) * plan.copies
-        return xp.on_platform(lambda xp: self._fold_tiles(xp, plan, summand, own, how), size)
+        return xp.on_platform(
+            lambda xp: self._fold_tiles(xp, plan, summand, own, how), self._size(plan)
+        )
+
+    def _size(self, plan: Plan) -> float:
+        """The data that a pass would hold if it took all at once."""
+        fits, designs = math.prod(self.shape), math.prod(self.design_shape)
+        return (fits + designs * self.k) * self.n * plan.copies
 
     def _fold_tiles(self, xp: Backend, plan: Plan, summand: Summand, own: Any, how: Fold) -> Any:
         length = _block_length(self.n, plan.block_rows)

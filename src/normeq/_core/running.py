@@ -20,7 +20,8 @@ def running_total(xp: Backend, terms: Real, axis: int, backward: bool) -> Real:
     run = math.ceil(n / runs)
 
     def split(a: Array) -> Array:
-        a = xp.concat([a, xp.zeros_like(xp.window(a, axis, 0, runs * run - n))], axis=axis)
+        if runs * run > n:
+            a = xp.concat([a, xp.zeros_like(xp.window(a, axis, 0, runs * run - n))], axis=axis)
         return xp.reshape(a, (*shape[:axis], runs, run, *shape[axis + 1 :]))
 
     def joined(a: Array) -> Array:

@@ -97,8 +97,9 @@ class Fits(abc.ABC):
 
     def shape_with(self, own: Any) -> Shape:
         """The shape of the fits, where these values make several from one fit's rows."""
-        shapes = [a.shape[: len(self.shape)] for a in leaves(own)]
-        return functools.reduce(broadcast, shapes, self.shape)
+        shape = self.shape
+        shapes = [a.shape[: len(shape)] for a in leaves(own)]
+        return functools.reduce(broadcast, shapes, shape)
 
     def tile(self, fits: float, shape: Shape) -> Shape:
         """A box of about this many fits of `shape` that keeps the last axes whole.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from .._backend import Array, Backend, Pick, T, tree_map
+from .._backend import Array, Backend, Pick, T, all_fits, tree_map
 from .moments import Sums, centred, extended_sums, fast_sums
 from .refine import refine
 from .repeats import without_repeats
@@ -85,6 +85,8 @@ def _in_tiles(
     xp: Backend, rows: Fits, ridge: Any, of_fits: Callable[[Pick], Solution], copies: int
 ) -> Solution:
     shape = rows.shape_with(ridge)
+    if math.prod(shape) == 1:
+        return of_fits(all_fits)
     copies *= max(math.prod(shape), 1) // max(math.prod(rows.shape), 1) or 1
     fits = max(xp.fits_at_once(rows.k, rows.sharing) / copies, 1)
     return xp.map_fits(of_fits, shape, rows.tile(fits, shape))

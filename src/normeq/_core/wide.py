@@ -104,7 +104,8 @@ def slices(xp: Backend, a: Wide, axis: int) -> Array:
     unit, rest, parts = 2 * xp.power_of_two(peak), a.hi, []
     for is_last in (False, False, True):
         unit = unit * 2.0**-bits
-        parts.append(xp.round((rest + a.lo if is_last else rest) * (1 / unit)) * unit)
+        lift = unit * (1.5 * 2.0 ** (_precision(a.hi) - 1))  # Floats near it are `unit` apart.
+        parts.append(((rest + a.lo if is_last else rest) + lift) - lift)
         rest = rest - parts[-1]
     return xp.stack([*parts, rest + a.lo])
 

@@ -4,7 +4,7 @@ import decimal
 import difflib
 import numbers
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -91,14 +91,16 @@ class Columns:
             )
         return values if values.dtype == bool else values.astype(float, copy=False)
 
-    def native(self, columns: dict[Any, Any]) -> Any:
-        """A new frame of the same library."""
+    def native(self, names: Sequence[Hashable], rows: Array, new: dict[str, Array]) -> Any:
+        """A frame of the same library: these rows of some columns, in their types, then new ones."""
         backend = self.frame.implementation
-        return nw.maybe_reset_index(nw.from_dict(columns, backend=backend)).to_native()
-
-    def taken(self, name: Hashable, rows: Array) -> Any:
-        """Some rows of a column, in its own type."""
-        return nw.maybe_reset_index(self.series(name)[rows])
+        if not names:
+            return nw.from_dict(new, backend=backend).to_native()
+        kept = nw.maybe_reset_index(
+            self.frame[:, [self.names.index(name) for name in names]][rows, :]
+        )
+        added = (nw.new_series(name, values, backend=backend) for name, values in new.items())
+        return kept.with_columns(*added).to_native()
 
 
 def _from_objects(name: Hashable, values: Array) -> Any:
@@ -124,7 +126,20 @@ def _from_objects(name: Hashable, values: Array) -> Any:
             "Parse it, with nulls for what is missing. If it does hold categories, cast it to a "
             "categorical type, or put it in C()."
         )
+    check_labels(name, distinct)
     return pd.Categorical(values)
+
+
+def check_labels(name: Hashable, distinct: Iterable[Any]) -> None:
+    """Refuse text whose blanks would make levels or groups that nobody meant."""
+    seen: dict[str, str] = {}
+    for label in (str(label) for label in distinct if isinstance(label, str)):
+        if not label.strip():
+            raise ValueError(
+                f"Column {name!r} has the blank label {label!r}. Make it null, or give it a name."
+            )
+        if (twin := seen.setdefault(label.strip(), label)) != label:
+            raise ValueError(f"Column {name!r} has both {twin!r} and {label!r}. Strip its spaces.")
 
 
 def _dates(name: Hashable) -> TypeError:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .._backend import Array
-from ._columns import Columns
+from ._columns import Columns, check_labels
 
 
 class Keys:
@@ -19,6 +19,7 @@ class Keys:
         self._steps: list[tuple[pd.Index, pd.Index]] = []
         for name in names:
             own, values = pd.factorize(data.values(name, known), sort=True)
+            check_labels(name, values if values.dtype.kind in "OUT" else ())
             # Numbering the combinations anew after each column keeps them from overflowing.
             codes, pairs = (
                 pd.factorize(codes * len(values) + own, sort=True)
@@ -46,7 +47,7 @@ class Keys:
             if (codes < 0).any():
                 row = np.flatnonzero(known)[np.argmin(codes)]
                 keys = (
-                    f"{key}={data.taken(key, np.array([row])).to_list()[0]!r}" for key in self.names
+                    f"{key}={data.series(key)[[int(row)]].to_list()[0]!r}" for key in self.names
                 )
                 raise ValueError(
                     f"Row {row} is in the {kind} {', '.join(keys)}, which the fit did not see."

@@ -44,9 +44,7 @@ class Model:
         names = roles.by + [roles.order_by] * (roles.order_by is not None)
         self._keys = Keys(data, names) if roles.is_rolling else groups
         rows = np.arange(data.length) if roles.is_rolling else groups.example_rows()
-        self._labels = data.native(
-            {name: data.taken(name, rows) for name in names} or {"row": rows}
-        )
+        self._labels = data.native(names, rows, {} if names else {"row": rows})
 
     def __repr__(self) -> str:
         return (
@@ -99,7 +97,7 @@ class Model:
                 strict=True,
             )
         )
-        found = table.native(columns)
+        found = table.native([], which, columns)
         if (index := nw.maybe_get_index(table.frame)) is not None:
             found.index = index
         return found if roles.has_targets else found[roles.response.names[0]]
@@ -165,5 +163,6 @@ class Model:
                 f"The key {clashes.pop()!r} has the name of a result. Rename that column."
             )
         rows = np.repeat(np.arange(shape[0]), shape[1] * each)
-        keys = {name: labels.taken(name, rows) for name in names}
-        return labels.native(keys | {name: np.resize(a, len(rows)) for name, a in fields.items()})
+        return labels.native(
+            names, rows, {name: np.resize(a, len(rows)) for name, a in fields.items()}
+        )
