@@ -4,7 +4,6 @@ import itertools
 import resource
 import subprocess
 import sys
-import time
 
 import numpy as np
 
@@ -18,19 +17,16 @@ rng = np.random.default_rng(0)
 
 def stream():
     """It runs first, so that the peak memory of the process is its own."""
-    chunks = [normal(250_000, 16)(rng) for _ in range(4)]  # Together they outgrow the cache.
-    start = time.perf_counter()
-    fit = normeq.fit_chunks(itertools.islice(itertools.cycle(chunks), 400)).check()
-    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    X, y = map(np.concatenate, zip(*chunks, strict=True))
+    X, y = normal(1_000_000, 16)(rng)
     (members, _), _, in_memory = measure(lambda: whole(normeq.fit(X, y)))
-    np.testing.assert_allclose(fit.coef, members[0], rtol=1e-10)
-    yield (
-        "100 million rows by 16 as a stream: MB at the peak",
-        peak / (1e6 if sys.platform == "darwin" else 1e3),
-        500,
-    )
-    yield "its time for each row, over that of `fit`", seconds / 100 / in_memory, 1.5
+    for parts in (1, 4):
+        chunks = list(zip(np.split(X, parts), np.split(y, parts), strict=True))
+        fit, _, seconds = measure(lambda chunks=chunks: normeq.fit_chunks(chunks * 100), 1)
+        np.testing.assert_allclose(fit.check().coef, members[0], rtol=1e-10)
+        name = f"100 million rows by 16, in chunks of {len(y) // parts:,}: time over that of `fit`"
+        yield name, seconds / 100 / in_memory, 1.5
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    yield "MB at the peak of those streams", peak / (1e6 if sys.platform == "darwin" else 1e3), 500
 
 
 def tenfold():

@@ -43,7 +43,7 @@ def run(case, library, args):
     cells = [milliseconds(our_time), peer_cell, f"**{ratio:.3g}**", f"{floor} / {goal}"]
     cells += [f"{first:.1f}"] * (library == "jax")
     for name, prepare in OTHERS[library].items() if args.others else ():
-        cells.append(timed(prepare, 2, name != "one read")[1])
+        cells.append(timed(prepare, 1, name != "one read")[1])
     print_row(case.name, *cells)
     return ratio >= floor
 

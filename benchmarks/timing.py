@@ -21,7 +21,7 @@ def measure(call, repeat=5):
     start = time.perf_counter()
     result = call()
     first = time.perf_counter() - start
-    number = 200 if timeit.timeit(call, number=1) < 2e-3 else 1
+    number = 100 if (first < 0.1 or repeat > 1) and timeit.timeit(call, number=1) < 2e-3 else 1
     return result, first, min(timeit.repeat(call, number=number, repeat=repeat)) / number
 
 

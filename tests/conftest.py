@@ -37,11 +37,8 @@ def pytest_generate_tests(metafunc):
 
 def is_core(item):
     """JAX compiles for each shape and option, so its whole suite takes minutes."""
-    return item.path.stem in (
-        "test_hard_cases",
-        "test_promise",
-        "test_result",
-    ) or item.get_closest_marker("essential")
+    is_essential = item.get_closest_marker("essential")
+    return is_essential or item.path.stem in ("test_hard_cases", "test_result")
 
 
 def pytest_collection_modifyitems(config, items):

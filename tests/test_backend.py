@@ -112,3 +112,10 @@ def test_solving_entry_by_entry_changes_nothing(xp, options):
     assert_same_fit(
         xp.fit(X, y, weights=w, **options), normeq.fit(X, y, weights=w, **options), xp.tol
     )
+
+
+def test_two_series_side_by_side_keep_their_own_running_totals(xp):
+    terms = np.moveaxis(normal(3, 9, 2), 0, -1)
+    terms[4, 1] = np.nan
+    given = terms if xp.name == "numpy" else xp.asarray(terms)
+    assert_close(backend_of(given).cumulative_sum(given, axis=0), terms.cumsum(axis=0), xp.tol)

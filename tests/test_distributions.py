@@ -66,7 +66,6 @@ def assert_tails(found, grid, dtype):
     assert (found[~promised] <= least).all()
 
 
-@pytest.mark.essential
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_t_tails(xp, dtype):
     t = [1e-3, 0.75, 1.625, 1.75, 1.959964, 5, 11, 37, 1e4, 1e29, *[1e299] * (dtype == np.float64)]

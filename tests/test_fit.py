@@ -81,7 +81,6 @@ def test_tuned_paths_agree_with_lapack_and_the_numpy_reference(xp, batch, n, k, 
     assert_close(host(fit.coef).reshape(-1, k)[-1], beta[1:], xp.tol)
 
 
-@pytest.mark.essential
 @pytest.mark.parametrize("many", ["designs", "targets"])
 def test_hard_fits_among_many_are_mended_and_the_rest_left_alone(xp, many):
     X, y = problem(2_001, n=40) if many == "designs" else problem(n=40, targets=(2_001,))

@@ -64,7 +64,11 @@ def test_nulls_are_missing_values(column):
         ({"X": X * 1j}, TypeError, "X is complex"),
         ({"y": y.astype(str)}, TypeError, "y holds text"),
         ({"y": None}, TypeError, "y is None"),
-        ({"X": FRAME.assign(b="1,200")}, TypeError, "Column 'b' of X holds text"),
+        (
+            {"X": FRAME.assign(b="1,200").astype({"b": "string"})},
+            TypeError,
+            "Column 'b' of X holds text",
+        ),
         ({"X": FRAME.astype("category")}, TypeError, "0/1 columns"),
         ({"X": np.arange(N).astype("datetime64[D]")}, TypeError, "days since"),
         ({"X": [datetime.date(2020, 1, 1)] * N}, TypeError, "days since"),

@@ -101,6 +101,18 @@ class NumPy(Backend):
         array[(slice(None),) * axis + (chosen,)] = values
         return array
 
+    def cumulative_sum(self, a: Array, *, axis: int = 0, include_initial: bool = False) -> Array:
+        # Each step waits for the one before, so two series go as one at no cost: a complex one.
+        sides = [
+            i for i in range(axis + 1, a.ndim) if (a.shape[i], a.strides[i]) == (2, a.itemsize)
+        ]
+        if axis < 0 or include_initial or a.dtype.kind != "f" or not sides:
+            return np.cumulative_sum(a, axis=axis, include_initial=include_initial)
+        pairs = a.swapaxes(sides[0], -1).view(f"c{2 * a.itemsize}")
+        totals = np.empty_like(a)
+        np.cumulative_sum(pairs, axis=axis, out=totals.swapaxes(sides[0], -1).view(pairs.dtype))
+        return totals
+
     def first_true(self, flags: Array) -> Array:
         # `argmax` transposes all that it is given, and the answer is usually near the start.
         head = flags[..., :_HEAD]

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from .._backend import Array, Backend, Pick, Shape, all_fits, backend_of, record, static, tree_map
 from .rows import Rows
-from .source import SUM, Fold, Plan, Source, Summand
+from .source import SUM, Fold, Plan, Source, Summand, where_fits
 
 _TILE_ROWS = (4, 256)  # Shorter tiles are all overhead; longer ones sum less accurately.
 
@@ -83,11 +83,7 @@ class Groups(Source):
         def add_pairs(level: Any, terms: Any) -> Any:
             has_partner = runs.place + (1 << level) < count
             added = how.pair(xp, terms, at(xp.where(has_partner, tile + (1 << level), tile), terms))
-
-            def chosen(new: Array, old: Array) -> Array:
-                return xp.where(has_partner[(..., *[None] * (old.ndim - axis - 1))], new, old)
-
-            return tree_map(chosen, added, terms)
+            return where_fits(xp, has_partner[(*[None] * axis, ...)], added, terms)
 
         return at(runs.first, xp.loop(add_pairs, (self.longest - 1).bit_length(), terms))
 

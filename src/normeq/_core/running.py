@@ -7,11 +7,8 @@ from .moments import WIDE_NOISE
 from .wide import Real, Wide, rounded, two_sum
 
 
-def running_total(xp: Backend, terms: Real, axis: int, backward: bool) -> Real:
-    """The sum of the terms up to each, or from each on. `axis` counts from the front."""
-    if backward:
-        forward = running_total(xp, tree_map(lambda a: xp.flip(a, axis=axis), terms), axis, False)
-        return tree_map(lambda a: xp.flip(a, axis=axis), forward)
+def running_total(xp: Backend, terms: Real, axis: int) -> Real:
+    """The sum of the terms up to each. `axis` counts from the front."""
     shape = rounded(terms).shape
     n, run = shape[axis], _run(xp, rounded(terms).dtype, isinstance(terms, Wide))
     if n <= run:
@@ -28,8 +25,8 @@ def running_total(xp: Backend, terms: Real, axis: int, backward: bool) -> Real:
         return xp.window(xp.reshape(a, (*shape[:axis], runs * run, *shape[axis + 1 :])), axis, 0, n)
 
     within = _in_one_run(xp, tree_map(split, terms), axis + 1)
-    totals = tree_map(lambda a: _delayed(xp, xp.window(a, axis + 1, run - 1, 1), axis), within)
-    return tree_map(joined, within + running_total(xp, totals, axis, False))
+    totals = tree_map(lambda a: delayed(xp, xp.window(a, axis + 1, run - 1, 1), axis), within)
+    return tree_map(joined, within + running_total(xp, totals, axis))
 
 
 def running_noise(xp: Backend, dtype: DType, n: int, wide: bool) -> float:
@@ -49,11 +46,11 @@ def _in_one_run(xp: Backend, terms: Real, axis: int) -> Real:
         return xp.cumulative_sum(terms, axis=axis)
     # Whatever order the library added in, each step's error can be recovered and added up too.
     hi = xp.cumulative_sum(terms.hi, axis=axis)
-    exact = two_sum(_delayed(xp, hi, axis), terms.hi)
+    exact = two_sum(delayed(xp, hi, axis), terms.hi)
     return two_sum(hi, xp.cumulative_sum((exact.hi - hi) + exact.lo + terms.lo, axis=axis))
 
 
-def _delayed(xp: Backend, a: Array, axis: int) -> Array:
+def delayed(xp: Backend, a: Array, axis: int) -> Array:
     """Each entry's predecessor, or 0."""
     zero = xp.zeros_like(xp.window(a, axis, 0, 1))
     return xp.concat([zero, xp.window(a, axis, 0, a.shape[axis] - 1)], axis=axis)

@@ -15,7 +15,7 @@ from .dependence import dependent_products
 from .derivative import finite_rows, harmless
 from .equations import ROUNDING
 from .solve import Model, Solution
-from .source import AT_ONCE, Block, Plan, Source
+from .source import AT_ONCE, Block, Plan, Source, where_fits
 from .status import has_failed
 from .whitening import Whitened, amplification, leverage, whitened, whitened_exactly, with_first
 
@@ -138,9 +138,7 @@ def _mended(
 
         products, count = _totals(xp, some, model, 16, rows_of, s, turn, step)
         new = scaled_meat(xp, s, model, products, count)
-        before, chosen = tree_map(pick, old), pick(flags)
-        matrix = xp.where(chosen[..., None, None], new.matrix, before.matrix)
-        return Meat(matrix, xp.where(chosen, new.df, before.df))
+        return where_fits(xp, pick(flags), new, tree_map(pick, old))
 
     return xp.redo(flags, compute, old, *rows.chunks(xp))
 

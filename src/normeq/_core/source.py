@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeAlias
 
-from .._backend import Array, Backend, DType, Pick, Shape, leaves, record
+from .._backend import Array, Backend, DType, Pick, Shape, T, leaves, record, tree_map
 from .wide import total
 
 
@@ -146,3 +146,12 @@ class Source(Fits):
 def broadcast(a: Shape, b: Shape) -> Shape:
     """The common shape of two with as many axes."""
     return a if a == b else tuple(n if m == 1 else m for m, n in zip(a, b, strict=True))
+
+
+def where_fits(xp: Backend, flags: Array, a: T, b: T) -> T:
+    """For each fit, its arrays from the one tree if it is flagged, and else from the other."""
+
+    def chosen(one: Array, other: Array) -> Array:
+        return xp.where(flags[(..., *[None] * (one.ndim - flags.ndim))], one, other)
+
+    return tree_map(chosen, a, b)

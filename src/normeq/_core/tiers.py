@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from .._backend import Array, Backend, Pick, T, all_fits, tree_map
+from .._backend import Array, Backend, Pick, all_fits, tree_map
 from .moments import Sums, centred, extended_sums, fast_sums
 from .refine import refine
 from .repeats import without_repeats
 from .solve import Model, Solution, solve
-from .source import Fits, Source
+from .source import Fits, Source, where_fits
 from .spans import Spans
 from .status import Status
 from .windows import Windows, in_series, window_sums, windows_of
@@ -108,20 +108,13 @@ def _redo(
     def compute(pick: Pick) -> Solution:
         before: Any = tree_map(pick, old)
         after: Any = method(pick, before)
-        design = _where(xp, before.design.is_accurate, before.design, after.design)
+        design = where_fits(xp, before.design.is_accurate, before.design, after.design)
         moved = xp.inner(design.shift - after.design.shift, after.coef)
-        after = replace(
-            after, level=after.level + moved
-        )  # Lines are kept about the design's shift.
-        targets = _where(xp, pick(flags), replace(after, design=None), replace(before, design=None))
+        after = replace(after, level=after.level + moved)  # A line is kept about its shift.
+        targets = where_fits(
+            xp, pick(flags), replace(after, design=None), replace(before, design=None)
+        )
         return replace(targets, design=design)
 
     axis, _ = rows.chunks(xp)  # These fits are one chunk already.
     return xp.redo(flags, compute, old, axis, flags.shape[axis])
-
-
-def _where(xp: Backend, flags: Array, a: T, b: T) -> T:
-    def chosen(one: Array, other: Array) -> Array:
-        return xp.where(flags[(..., *[None] * (one.ndim - flags.ndim))], one, other)
-
-    return tree_map(chosen, a, b)

@@ -11,13 +11,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
-from .._backend import Array, Backend, DType, Pick, Shape, record, static, tree_map
+from .._backend import Array, Backend, DType, Pick, Shape, T, record, static, tree_map
 from .anchor import Anchor, Tally
 from .moments import Sums, Units, wide_sums
 from .rows import Rows
-from .running import running_noise, running_total
+from .running import delayed, running_noise, running_total
 from .solve import Solution
-from .source import Fits
+from .source import Fits, where_fits
 from .spans import Spans
 from .status import Status, flag
 from .wide import Real, Wide, rounded, two_sum
@@ -122,28 +122,30 @@ def window_sums(xp: Backend, windows: Windows, wide: bool) -> Sums:
         )
         units = Units(_typical(xp, x, -3), _typical(xp, y, -2))
 
-    def summed(part: Part, x: Array, y: Array, backward: bool) -> tuple[Real, ...]:
-        axis = part.y.ndim - 2
-        return tuple(running_total(xp, a, axis, backward) for a in _products(xp, part, x, y, units))
+    axis = current.y.ndim - 2
+
+    def summed(part: Part, *about: Any) -> tuple[Real, ...]:
+        return tuple(running_total(xp, a, axis) for a in _products(xp, part, *about))
+
+    def flipped(tree: T) -> T:
+        return tree_map(lambda a: xp.flip(a, axis=axis), tree)
 
     x, y = xp.columns_apart(anchor.x), anchor.y
-    sums = summed(current, x, y, False)
-    rest: Any
-    if earlier is not None:
-        rest = summed(earlier, x, y, True)
+    if earlier is None:
+        before: Any = windows.before if wide else _in_working_precision(windows)
+        sums = tuple(a + b for a, b in zip(summed(current, x, y, units), before, strict=True))
     else:
-        rest = windows.before if wide else _in_working_precision(windows)
-    sums = tuple(a + b for a, b in zip(sums, rest, strict=True))
+        # Prefixes and suffixes are summed side by side, as a last axis of fits.
+        both = tree_map(lambda a, b: xp.stack([a, b], axis=axis + 2), current, flipped(earlier))
+        about = tree_map(lambda a: xp.expand_dims(a, axis=axis + 2), (x, y, units))
+        prefix, suffix = ((*[slice(None)] * (axis + 2), side, ...) for side in (0, 1))
+        sums = tuple(a[prefix] + flipped(a[suffix]) for a in summed(both, *about))
     if earlier is not None and current.w is not None:
         # A window that ends before the block's first row that counts is all suffix.
         is_suffix = xp.cumulative_sum(xp.astype(current.w != 0, anchor.count.dtype), axis=-2) == 0
-        own = _first_row(xp, tree_map(lambda a: xp.flip(a, axis=current.y.ndim - 2), earlier))
-
-        def chosen(a: Array, b: Array) -> Array:
-            return xp.where(is_suffix[(..., *[None] * (a.ndim - is_suffix.ndim))], a, b)
-
-        x, y, *rest = tree_map(chosen, (*own, *summed(earlier, *own, True)), (x, y, *sums))
-        sums = tuple(rest)
+        own = _first_row(xp, flipped(earlier))
+        alone = flipped(summed(flipped(earlier), *own, units))
+        (x, y), sums = where_fits(xp, is_suffix, (own, alone), ((x, y), sums))
 
     if current.w is None:
         weight = xp.astype(anchor.count, windows.dtype)
@@ -194,7 +196,7 @@ def _counted(xp: Backend, spans: Spans, series: Part, cut: Callable[[Array], Arr
         count = in_window(series.w != 0)
         status = flag(xp, in_window(series.w < 0) > 0, Status.BAD_WEIGHTS)
         logs = xp.log(xp.where(xp.isfinite(series.w) & (series.w > 0), series.w, 1.0))
-        logs = running_total(xp, Wide(logs, xp.zeros_like(logs)), logs.ndim - 2, False)
+        logs = running_total(xp, Wide(logs, xp.zeros_like(logs)), logs.ndim - 2)
         start = xp.reshape(spans.last - sizes, (-1,))
         gone = tree_map(
             lambda a: xp.where(start[:, None] < 0, 0.0, xp.take(a, xp.clip(start, min=0), axis=-2)),
@@ -254,11 +256,9 @@ def _before(xp: Backend, current: Part, anchor: Anchor, units: Units) -> tuple[W
     sums = wide_sums(xp, Rows(x, y, w, current.y.dtype), *own)[w is None :]
 
     def earlier(a: Array) -> Array:
-        zero = xp.zeros_like(xp.window(a, axis, 0, 1))
-        a = xp.concat([zero, xp.window(a, axis, 0, a.shape[axis] - 1)], axis=axis)
-        return xp.moveaxis(a, axis + 2, axis + 1)
+        return xp.moveaxis(delayed(xp, a, axis), axis + 2, axis + 1)
 
-    return tuple(running_total(xp, tree_map(earlier, a), axis, False) for a in sums)
+    return tuple(running_total(xp, tree_map(earlier, a), axis) for a in sums)
 
 
 def _in_working_precision(windows: Any) -> tuple[Array, ...]:

@@ -32,7 +32,9 @@ class Columns:
             raise ValueError(f"The frame has duplicate column names. {error}") from None
         if not isinstance(frame, nw.DataFrame):
             raise TypeError("The frame is lazy. Collect it first, or use normeq.dask.fit.")
-        self.frame, self.names, self.length = frame, list(frame.columns), len(frame)
+        self.frame: Any = frame
+        self.names: list[Hashable] = list(frame.columns)
+        self.length = len(frame)
 
     def series(self, name: Hashable) -> Any:
         """The column of this name."""
@@ -92,7 +94,7 @@ class Columns:
         return values if values.dtype == bool else values.astype(float, copy=False)
 
     def native(self, names: Sequence[Hashable], rows: Array, new: dict[str, Array]) -> Any:
-        """A frame of the same library: these rows of some columns, in their types, then new ones."""
+        """A frame of this library: these rows of some columns, in their types, then new ones."""
         backend = self.frame.implementation
         if not names:
             return nw.from_dict(new, backend=backend).to_native()

@@ -206,7 +206,7 @@ class Jax(Backend):
     def block_rows(self, columns: int, dtype: DType) -> int:
         if self.fuses(columns) or dtype != jnp.float64:
             return super().block_rows(columns, dtype)
-        return 2000 if columns < 2 * products.PANEL else 1000  # Powers of two collide in the cache.
+        return 2000 if columns <= products.PANEL else 500  # Powers of two collide in the cache.
 
     def fuses(self, columns: int) -> bool:
         return 0 < columns <= self.fused_columns

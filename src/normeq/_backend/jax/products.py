@@ -11,7 +11,7 @@ from ..generic import Backend
 from ..records import Array
 from .transforms import fenced, own_rules
 
-PANEL = 64  # A wide Gram matrix is made from panels, which skips most of its lower half.
+PANEL = 128  # A wide Gram matrix is made from panels, which skips most of its lower half.
 
 
 def fused_products(
@@ -84,7 +84,9 @@ def panel_products(z: Array, v: Array, w: Array | None) -> tuple[Array, ...]:
     weights = jnp.ones_like(v) if w is None else jnp.broadcast_to(w, v.shape)
     if math.prod(fits) == 1:  # XLA transposes the operands of a batched product.
         z, v, weights = z.reshape(z.shape[-2:]), v.ravel(), weights.ravel()
-    panels = jnp.array_split(z, max(min(z.shape[-1] // PANEL, 4), 1), axis=-1)
+    panels = jnp.array_split(z, min(math.ceil(z.shape[-1] / PANEL), 4) or 1, axis=-1)
+    if len(panels) > 1:  # XLA's quickest product wants the summed axis last in memory.
+        panels = [a.mT for a in lax.optimization_barrier([panel.mT for panel in panels])]
     left = panels if w is None else [panel * weights[..., None] for panel in panels]
     span = range(len(panels))
     upper = {(i, j): left[i].mT @ panels[j] for i in span for j in span[i:]}
