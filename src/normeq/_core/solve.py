@@ -85,7 +85,7 @@ def solve(
     explained, rss, data_status = solved.explained, solved.rss, moments.status
     accurate = verdict.coef & (verdict.rss | interpolates)
     if ridge is not None:
-        paid, coef = xp.inner(coef * penalty, coef), coef / overflow
+        paid = xp.inner(coef * penalty, coef)
         explained, rss, accurate = explained + paid, rss - paid, verdict.coef
         interpolates = interpolates & (ridge == 0)
         is_bad = ~((ridge >= 0) & (ridge < math.inf))
@@ -131,7 +131,10 @@ def solve(
         coef_is_accurate=verdict.coef,
         status=xp.maximum(status, data_status),
     )
-    return solution if moments.units is None else _in_units(xp, solution, moments.units)
+    if moments.units is None:
+        return solution
+    solution = _in_units(xp, solution, moments.units)
+    return solution if ridge is None else replace(solution, coef=solution.coef / overflow)
 
 
 def _penalty(xp: Backend, moments: Moments, ridge: Array) -> tuple[Array, Array]:
