@@ -4,6 +4,7 @@ import sys
 import warnings
 
 import numpy as np
+import statsmodels.api  # noqa: F401  It sets warning filters, so it has to come before ours.
 
 from .cases import CASES, GPU_CASES
 from .peers import MAIN, OTHERS, as_terms
@@ -19,10 +20,12 @@ def shortfall(X, y, ours, theirs):
         residuals = y.reshape(*X.shape[:-1], -1) - terms[..., None, :, 0] - X @ terms[..., 1:].mT
         return (residuals**2).sum()
 
+    if not np.isfinite(theirs).all():
+        return " (wrong)"
     excess = (rss(theirs) - rss(ours)) / (y.var(dtype=float) * y.size)
     tol = 1e-12 if X.dtype == np.float64 else 1e-7
     assert excess > -tol, f"normeq's fit is the worse, by {-excess:.1e} of the variance"
-    return " (wrong)" if excess > 1000 * tol or not np.isfinite(theirs).all() else ""
+    return " (wrong)" if excess > 1000 * tol else ""
 
 
 def run(case, library, args):
