@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from .._backend import Array, Backend, record, static
 from .accuracy import promise
-from .solve import Solution
+from .solve import Solution, kept_factor
 from .status import Status, flag
 
 
@@ -34,7 +34,7 @@ def charge_for_cast(xp: Backend, s: Solution, cast: Cast) -> Solution:
     y_error = rounding(s.y_shift, y_spread, y_spread * root_count, cast.y_limit)
 
     # To first order the slopes move by inverse @ (dX' residuals + X' (dy - dX coef)).
-    factor = xp.where(design.aliased[..., None, :], 0.0, design.factor)
+    factor = kept_factor(xp, s)
     standard = factor * design.spread[..., None]
     through_line = (xp.inner(xp.abs(s.coef), x_error) + y_error)[..., None]
     through_residuals = xp.matvec(xp.abs(standard @ factor.mT), x_error) * residual_rms[..., None]

@@ -12,10 +12,10 @@ from . import statistics
 from .equations import ROUNDING
 from .prediction import predict
 from .sandwich import Meat
-from .solve import Model, Solution
+from .solve import Model, Solution, kept_factor
 from .statistics import root, unless_failed
 from .status import has_failed
-from .whitening import inflation, kept_factor, with_first
+from .whitening import inflation, with_first
 
 
 class Estimates(NamedTuple):

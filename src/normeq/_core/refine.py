@@ -6,7 +6,7 @@ from .._backend import Array, Backend
 from .accuracy import promise
 from .equations import ROUNDING
 from .moments import relative_weights
-from .solve import Model, Solution
+from .solve import Model, Solution, kept_factor
 from .source import Block, Plan, Source
 from .status import Status, flag
 
@@ -27,7 +27,7 @@ def refine(xp: Backend, rows: Source, s: Solution, model: Model) -> Solution:
     plan = Plan(xp.block_rows(rows.k, rows.dtype))
     mean, moment, mean_square = rows.fold(xp, plan, products, s)
     mean = mean if model.has_intercept else xp.zeros_like(mean)
-    factor = xp.where(design.aliased[..., None, :], 0.0, design.factor)
+    factor = kept_factor(xp, s)
     effects = xp.matvec(factor.mT, moment - design.offset * mean[..., None])
     step = xp.matvec(factor, effects)
     unexplained = xp.clip(mean_square - mean**2 - xp.inner(effects, effects), min=0.0)

@@ -20,9 +20,7 @@ class Rows(Source):
     drop_x: bool = static(default=False)  # Whether NaN in `x` or `w` makes a row absent.
     drop_y: bool = static(default=False)
     key: Array | None = None  # (*batch, n, 1): each row's cluster or period
-    shares_x: bool = static(
-        default=False
-    )  # Whether targets with other weights can share `x` as it is.
+    shares_x: bool = static(default=False)  # Whether `x` serves all weightings without zeroing.
     is_empty: bool = static(default=False)  # Whether its one row only stands in for none.
 
     @property

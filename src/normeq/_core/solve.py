@@ -137,6 +137,11 @@ def solve(
     return solution if ridge is None else replace(solution, coef=solution.coef / overflow)
 
 
+def kept_factor(xp: Backend, s: Solution) -> Array:
+    """`Design.factor`, with zeros for the aliased columns."""
+    return xp.where(s.design.aliased[..., None, :], 0.0, s.design.factor)
+
+
 def _penalty(xp: Backend, moments: Moments, ridge: Array) -> tuple[Array, Array]:
     """Each column's penalty in the units of the moments, and the factor that it was capped by.
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 from .._backend import Array, Backend
 from .equations import ROUNDING
 from .inference import Fitted, combined, freedom, least_variance, normalised, quotient
+from .solve import kept_factor
 from .statistics import root
 from .status import has_failed
-from .whitening import kept_factor, with_first
+from .whitening import with_first
 
 
 class FTest(NamedTuple):

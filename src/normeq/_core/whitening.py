@@ -9,7 +9,7 @@ from .._backend import Array, Backend, tree_map
 from .accuracy import promise
 from .moments import relative_weights
 from .prediction import residuals
-from .solve import Model, Solution
+from .solve import Model, Solution, kept_factor
 from .source import Block
 from .wide import Wide, sliced_product, slices, two_sum, widened
 
@@ -20,11 +20,6 @@ class Whitened(NamedTuple):
     terms: Array  # (..., n, p)
     residuals: Array  # (..., n), over their root mean square
     share: Array  # (..., n), of the fit's weight
-
-
-def kept_factor(xp: Backend, s: Solution) -> Array:
-    """`Design.factor`, with zeros for the aliased columns."""
-    return xp.where(s.design.aliased[..., None, :], 0.0, s.design.factor)
 
 
 def with_first(xp: Backend, first: Array | float, rest: Array, model: Model) -> Array:

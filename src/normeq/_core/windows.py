@@ -99,14 +99,12 @@ def windows_of(xp: Backend, spans: Spans) -> Windows:
         return Part(x, y, w)
 
     current = part(0)
-    x, y = _first_row(
-        xp, tree_map(lambda a: _one_block(xp, a, series), series) if is_expanding else current
-    )
+    whole = tree_map(lambda a: xp.expand_dims(a, axis=series.y.ndim - 2), series)  # As one block.
+    x, y = _first_row(xp, whole if is_expanding else current)
     anchor = _counted(xp, spans, series, cut)
     anchor = replace(anchor, x=x, y=y, root_unit=root_unit[..., None, :, :])
     if not is_expanding:
         return Windows(current, part(1 - length), None, anchor, None, spans.dtype)
-    whole = tree_map(lambda a: _one_block(xp, a, series), series)
     units = Units(_typical(xp, whole.x, -3), _typical(xp, whole.y, -2))
     return Windows(current, None, _before(xp, current, anchor, units), anchor, units, spans.dtype)
 
@@ -176,10 +174,6 @@ def _as_part(xp: Backend, series: Rows) -> Part:
     )
     shape = (*series.shape[:-2], series.n, series.shape[-1])
     return Part(x, xp.broadcast_to(y, shape), w)
-
-
-def _one_block(xp: Backend, a: Array, series: Part) -> Array:
-    return xp.expand_dims(a, axis=series.y.ndim - 2)
 
 
 def _counted(xp: Backend, spans: Spans, series: Part, cut: Callable[[Array], Array]) -> Anchor:
