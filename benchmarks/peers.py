@@ -20,8 +20,8 @@ def as_terms(result):
 
 
 def ours(X, y):
-    members, fit = whole(normeq.fit(X, y))
-    return (members[1], members[0]), members, fit
+    (coef, intercept, *statistics), fit = whole(normeq.fit(X, y))
+    return (intercept, coef), statistics, fit
 
 
 def each_fit(solve):

@@ -83,8 +83,9 @@ def test_map_fits_covers_uneven_tiles_and_keeps_shared_axes(xp):
 def test_redo_replaces_the_chosen_positions(xp, chosen):
     new, flags = normal(2, 7), np.isin(np.arange(14).reshape(2, 7), chosen)
     given = xp.asarray(new)
-    result = backend_of(given).redo(xp.asarray(flags), lambda pick: pick(given), given * 0, 1, 2)
-    assert_close(result, xp.stored(new * flags[0]), 0)
+    backend, added = backend_of(given), xp.asarray(new * 3 * flags[0])
+    result = backend.redo(xp.asarray(flags), lambda pick, old: old + pick(added), given * 2, 1, 2)
+    assert_close(result, xp.stored(new) * np.where(flags[0], 5, 2), 1e-6)
 
 
 @pytest.mark.parametrize("count", [1, 7, 100])

@@ -21,6 +21,8 @@ class Backend:
 
     working_elements: float = 2**22
     """Data that a pass works on at once."""
+    whole_elements: float = 0
+    """Data that a pass takes whole all the same, if its rows make one block."""
     blocks_at_once: float = 32
     """Blocks that it takes at once. Their sums may be added in sequence, which costs accuracy."""
     solved_elements: float = 2**22
@@ -117,6 +119,10 @@ class Backend:
         """The same array, laid out so that arithmetic on it runs along its leading axes."""
         return array
 
+    def once(self, tree: T) -> T:
+        """The same arrays, which a compiler is not to compute again for each of their readers."""
+        return tree
+
     def zeroed(self, values: Array, keep: Array) -> Array:
         """The values, with 0 wherever they are not kept, whatever they were."""
         return self.where(keep, values, 0.0)
@@ -179,21 +185,28 @@ class Backend:
         """Room for the results of `map_fits`."""
         return self.empty(shape, dtype=like.dtype, device=self.device(like))
 
-    def redo(self, flags: Array, compute: Callable[[Pick], T], old: T, axis: int, size: int) -> T:
+    def redo(
+        self, flags: Array, compute: Callable[[Pick, T], T], old: T, axis: int, size: int
+    ) -> T:
         """Replace `old` by new results, at the positions along an axis where any flag is set.
 
-        `compute` gets `size` positions at a time.
+        `compute` gets `size` positions at a time, and what `old` holds there. Where shapes are
+        fixed, positions with no flag fill up the last lot, and their results are stored too.
         """
         chosen = self.any(flags, axis=tuple(i for i in range(flags.ndim) if i != axis))
         if not self.any(chosen):
             return old
         if size >= chosen.shape[0] and self.all(chosen):
-            return compute(all_fits)
+            return compute(all_fits, old)
         (positions,) = self.nonzero(chosen)
 
         def some(start: int) -> T:
             these = positions[start : min(start + size, positions.shape[0])]
-            return compute(lambda a: self.take(a, these, axis=axis) if a.shape[axis] > 1 else a)
+
+            def pick(a: Array) -> Array:
+                return self.take(a, these, axis=axis) if a.shape[axis] > 1 else a
+
+            return compute(pick, tree_map(pick, old))
 
         def merged(old: Array, *parts: Array) -> Array:
             if old.shape[axis] == 1:

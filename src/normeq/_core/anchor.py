@@ -33,7 +33,7 @@ class Anchor:
 def find_anchor(xp: Backend, rows: Source, plan: Plan = _IN_LONG_BLOCKS) -> Anchor:
     """Without weights, the median of three rows; with them, the heaviest row."""
     if isinstance(rows, Rows) and not rows.is_weighted:
-        x, y = (middle_row(xp, a, rows.dtype) for a in (rows.x, rows.y))
+        x, y = xp.once(tuple(middle_row(xp, a, rows.dtype) for a in (rows.x, rows.y)))
         status = xp.zeros((1,) * y.ndim, dtype=xp.default_dtype("integral", y), device=xp.device(y))
         return Anchor(
             x[..., None, :], y, xp.ones_like(status, dtype=y.dtype), status + rows.n, status

@@ -103,7 +103,7 @@ def _solve_rounded(
 def _solve_wide(
     xp: Backend, m: Moments, model: Model, ridge: Any, old: Solution, in_doubt: Array
 ) -> Solution:
-    return xp.redo(in_doubt, lambda _: solve(xp, m, model, ridge), old, 0, 1)
+    return xp.redo(in_doubt, lambda *_: solve(xp, m, model, ridge), old, 0, 1)
 
 
 def _is_in_doubt(xp: Backend, solution: Solution) -> Array:
@@ -129,7 +129,7 @@ def _extended(xp: Backend, rows: Rows) -> Moments:
 
 
 def _mended(xp: Backend, rows: Rows, fast: Moments, in_doubt: Array) -> Moments:
-    return xp.redo(in_doubt, lambda _: _extended(xp, rows), fast, 0, 1)
+    return xp.redo(in_doubt, lambda *_: _extended(xp, rows), fast, 0, 1)
 
 
 def _uniform(xp: Backend, m: Moments, rows: Rows) -> Moments:

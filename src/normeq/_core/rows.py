@@ -109,9 +109,8 @@ class Rows(Source):
     def fold(
         self, xp: Backend, plan: Plan, summand: Summand, *own: Any, how: Fold = SUM
     ) -> tuple[Any, ...]:
-        if not plan.copies or (
-            self.n <= plan.block_rows and self._size(plan) <= xp.working_elements
-        ):
+        is_small = self._size(plan) <= max(xp.working_elements, xp.whole_elements)
+        if not plan.copies or (is_small and self.n <= plan.block_rows):
             return summand(xp, self.block(xp, 0, 1, self.n, plan), *own)
         parts = math.gcd(self.n, xp.devices) if plan.block_rows < self.n else 1
         if parts == 1:

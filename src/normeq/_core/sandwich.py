@@ -128,7 +128,7 @@ def _plain(xp: Backend, rows: Source, model: Model, s: Solution) -> tuple[Meat, 
 def _mended(
     xp: Backend, rows: Source, model: Model, solution: Solution, old: Meat, flags: Array
 ) -> Meat:
-    def compute(pick: Pick) -> Meat:
+    def compute(pick: Pick, before: Meat) -> Meat:
         some, s = rows.take(pick), harmless(xp, tree_map(pick, solution))
         equations = functools.partial(whitened_products, model=model)
         turn, step = correction(xp, s, model, *some.fold(xp, Plan(_BLOCK_ROWS, 32), equations, s))
@@ -138,7 +138,7 @@ def _mended(
 
         products, count = _totals(xp, some, model, 16, rows_of, s, turn, step)
         new = scaled_meat(xp, s, model, products, count)
-        return where_fits(xp, pick(flags), new, tree_map(pick, old))
+        return where_fits(xp, pick(flags), new, before)
 
     return xp.redo(flags, compute, old, *rows.chunks(xp))
 

@@ -50,8 +50,8 @@ def _extended(xp: Backend, rows: Fits, model: Model, ridge: Array | None) -> Sol
 def _mended(xp: Backend, rows: Any, model: Model, ridge: Any, solution: Solution) -> Solution:
     """Try the cheaper remedies on the fits that are in doubt, and then double words."""
 
-    def mend(pick: Pick) -> Solution:
-        some, (own_ridge, s) = rows.take(pick), tree_map(pick, (ridge, solution))
+    def mend(pick: Pick, s: Solution) -> Solution:
+        some, own_ridge = rows.take(pick), tree_map(pick, ridge)
 
         def unrepeated(pick: Pick, before: Solution) -> Solution:
             return without_repeats(xp, some.take(pick), model, before)
@@ -105,8 +105,7 @@ def _redo(
 ) -> Solution:
     """Apply a method to the flagged fits. Any others that it meets stay as they were."""
 
-    def compute(pick: Pick) -> Solution:
-        before: Any = tree_map(pick, old)
+    def compute(pick: Pick, before: Any) -> Solution:
         after: Any = method(pick, before)
         design = where_fits(xp, before.design.is_accurate, before.design, after.design)
         moved = xp.inner(design.shift - after.design.shift, after.coef)

@@ -21,13 +21,20 @@ _ENTRYWISE = 6  # Up to here, a fit is solved entry by entry...
 _MANY_FITS = 1024  # ...if there are enough of them to repay the compiling.
 _LOOPED_ENTRIES = 2**17  # Up to here, a loop beats LAPACK, whose threads then spin for a while.
 
+_DISTINCT: Any = {
+    "unique_indices": True,
+    "mode": "promise_in_bounds",
+    "wrap_negative_indices": False,
+}
+
 
 class Jax(Backend):
     differentiates = True
     working_elements = 2**17
+    whole_elements = 2**21  # A loop over less would cost more to compile than it saves.
     solved_elements = math.inf
     redone_elements = 2**16  # Shapes are fixed, so one bad fit costs this much.
-    least_redone = 1 / 128
+    least_redone = 1 / 256
     fused_columns = 16  # Up to here, one reduction with many outputs beats a matrix product.
     varying: frozenset[str]  # The axes of an enclosing `shard_map` along which the data varies.
 
@@ -88,6 +95,9 @@ class Jax(Backend):
         columns = jnp.split(array, k, axis=-1)
         return jnp.concat([self.blocks(c, start, count, length) for c in columns], axis=-1)
 
+    def once(self, tree: T) -> T:
+        return transforms.once(tree)
+
     def power_of_two(self, x: Array) -> Array:
         info = self.finfo(x.dtype)
         bits = lax.bitcast_convert_type(x, f"int{info.bits}")
@@ -98,8 +108,25 @@ class Jax(Backend):
             return state
         return lax.fori_loop(0, count, lambda i, s: self._typed(step(i, s)), self._typed(state))
 
-    def _cond(self, condition: Array, then: Callable[[], T], otherwise: Callable[[], T]) -> T:
-        return lax.cond(condition, lambda: self._typed(then()), lambda: self._typed(otherwise()))
+    def _cond(self, condition: Array, change: Callable[[T], T], state: T) -> T:
+        def changed(state: T) -> T:
+            return self._typed(change(state))
+
+        return lax.cond(condition, changed, lambda state: state, self._typed(state))
+
+    def _while(self, goes_on: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
+        # XLA copies an array into a loop merely to reorder its axes of size 1, so it gets none.
+        def packed(tree: T) -> T:
+            return jax.tree.map(jnp.squeeze, self._typed(tree))
+
+        def unpacked(tree: T) -> T:
+            return jax.tree.map(lambda a, like: a.reshape(like.shape), tree, state)
+
+        return unpacked(
+            lax.while_loop(
+                lambda s: goes_on(unpacked(s)), lambda s: packed(step(unpacked(s))), packed(state)
+            )
+        )
 
     def _typed(self, tree: T) -> T:
         return transforms.varying(tree, self.varying)
@@ -140,27 +167,34 @@ class Jax(Backend):
         )
         return self.loop(store, math.prod(grid), empty)
 
-    def redo(self, flags: Array, compute: Callable[[Pick], T], old: T, axis: int, size: int) -> T:
+    def redo(
+        self, flags: Array, compute: Callable[[Pick, T], T], old: T, axis: int, size: int
+    ) -> T:
         chosen = jnp.any(flags, axis=[i for i in range(flags.ndim) if i != axis])
-
         if len(chosen) <= size or self.devices > 1:
-            return self._cond(jnp.any(chosen), lambda: compute(all_fits), lambda: old)
+            return self._cond(jnp.any(chosen), functools.partial(compute, all_fits), old)
 
-        def listed() -> Array:
-            # The list is filled up with its first entry, which is then merely computed again.
-            return jnp.nonzero(chosen, size=len(chosen), fill_value=jnp.argmax(chosen))[0]
+        def step(state: tuple[Array, Array, T]) -> tuple[Array, Array, T]:
+            left, positions, results = state
+            index = (slice(None),) * axis + (positions,)
 
-        count = jnp.sum(chosen)
-        positions = self._cond(count > 0, listed, lambda: jnp.zeros(len(chosen), int))
+            def pick(a: Array) -> Array:
+                return a.at[index].get(**_DISTINCT) if a.shape[axis] > 1 else a
 
-        def step(i: Array, results: T) -> T:
-            index = (slice(None),) * axis + (self.window(positions, 0, i * size, size),)
-            new = compute(lambda a: a[index] if a.shape[axis] > 1 else a)
-            return jax.tree.map(
-                lambda a, b: a.at[index].set(b) if a.shape[axis] > 1 else b, results, new
+            def put(a: Array, new: Array) -> Array:
+                return a.at[index].set(new, **_DISTINCT) if a.shape[axis] > 1 else new
+
+            new = compute(pick, jax.tree.map(pick, results))  # Reading `old` would copy it.
+            return *upcoming(left.at[positions].set(0, **_DISTINCT)), jax.tree.map(
+                put, results, new
             )
 
-        return self.loop(step, (count + size - 1) // size, old)
+        def upcoming(left: Array) -> tuple[Array, Array]:
+            """Positions with no flag fill up the last step."""
+            return left, lax.top_k(left, size)[1]
+
+        start = *upcoming(chosen.astype(jnp.float32)), old
+        return self._while(lambda state: state[0][state[1][0]] > 0, step, start)[2]
 
     def fold_blocks(
         self, step: Callable[[Any, int, Any], T], add: Callable[[T, T], T], count: int, size: int

@@ -9,7 +9,7 @@ from jax import lax
 
 from ..generic import Backend
 from ..records import Array
-from .transforms import fenced, own_rules
+from .transforms import once, own_rules
 
 PANEL = 128  # A wide Gram matrix is made from panels, which skips most of its lower half.
 
@@ -20,7 +20,7 @@ def fused_products(
     """`cross_products` by reductions with many outputs, which read the data once."""
     z = [x[..., j] - x_shift[..., j, None] for j in range(x.shape[-1])]
     if y.size > x.size:  # Or else XLA computes these again for each entry of y.
-        z, y_shift = fenced(lambda a: a, (z, y_shift))
+        z, y_shift = once((z, y_shift))
     v, k = y - y_shift[..., None], len(z)
     wz, wv = (z, v) if w is None else ([w * column for column in z], w * v)
     pairs = [(i, j) for i in range(k) for j in range(i, k)]
@@ -75,7 +75,7 @@ def _(primals: Any, tangents: Any) -> Any:
     zr = of_z(r) + jnp.stack([jnp.sum(dr * (w * column), axis=-1) for column in columns], axis=-1)
     r_sum, rr = jnp.sum(dr * w + dw * r, axis=-1), jnp.sum(dr * (2 * w * r) + dw * r**2, axis=-1)
     changes = jnp.sum(dw, axis=-1), of_z(jnp.ones_like(w)), half + half.mT, r_sum, zr, rr
-    return residual_products(*primals), fenced(lambda a: a, changes)
+    return residual_products(*primals), once(changes)
 
 
 def panel_products(z: Array, v: Array, w: Array | None) -> tuple[Array, ...]:

@@ -88,6 +88,11 @@ def fenced(function: Callable[[Any], T], argument: Any) -> T:
     return lax.cond(lax.optimization_barrier(True), function, never, argument)
 
 
+def once(tree: T) -> T:
+    """`Backend.once`."""
+    return fenced(lambda same: same, tree)
+
+
 def zeros(shapes: T) -> T:
     """Zeros of the types that `eval_shape` found."""
     return jax.tree.map(jnp.zeros_like, shapes)
