@@ -1,9 +1,11 @@
 """How cost grows, and what a stream and an import cost: `python -m benchmarks.growth`."""
 
+import compileall
 import itertools
 import resource
 import subprocess
 import sys
+import timeit
 
 import numpy as np
 
@@ -42,8 +44,11 @@ def tenfold():
     def rolled(n, window):
         return normeq.fit_rolling, (*normal(n, 4)(rng), window)
 
-    def seconds(function, args):
-        return measure(lambda: whole(function(*args)))[2]
+    def ratio(*problems):
+        """The two are timed in turns, so that both meet the same spells of a busy machine."""
+        calls = [lambda f=f, args=args: whole(f(*args)) for f, args in problems]
+        rounds = [[timeit.timeit(call, number=1) for call in calls] for _ in range(9)]
+        return np.divide(*np.min(rounds[1:], axis=0))
 
     for name, make, limit in [
         ("rows", lambda s: plain(1_000_000 * s, 8), 12),
@@ -53,13 +58,14 @@ def tenfold():
         ("windows", lambda s: rolled(200_000 * s, 250), 12),
         ("window's length", lambda s: rolled(1_000_000, 250 * s), 1),
     ]:
-        yield f"time for ten times the {name}", seconds(*make(10)) / seconds(*make(1)), limit
+        yield f"time for ten times the {name}", ratio(make(10), make(1)), limit
 
 
 def importing():
     program = (
         "import numpy, time; t = time.perf_counter(); import normeq; print(time.perf_counter() - t)"
     )
+    compileall.compile_dir(normeq.__path__[0], quiet=1)  # As an installer does.
     runs = (float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(5))
     yield "seconds to import, after NumPy", min(runs), 0.15
 

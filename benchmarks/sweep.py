@@ -19,7 +19,8 @@ def ratio(library, n, k):
     if n <= k + 1 or n * k > MOST_ELEMENTS:
         return ""
     X, y = normal(n, k)(np.random.default_rng(0))
-    ((terms, *_), _, ours), (expected, _, peer) = (measure(call(X, y), 2) for call in MAIN[library])
+    timed = (measure(call(X, y), 2 if n * k > 1e7 else 5) for call in MAIN[library])
+    ((terms, *_), _, ours), (expected, _, peer) = timed
     return f"{peer / ours:.2g}{shortfall(X, y, as_terms(terms), as_terms(expected))}"
 
 

@@ -119,4 +119,6 @@ def test_two_series_side_by_side_keep_their_own_running_totals(xp):
     terms = np.moveaxis(normal(3, 9, 2), 0, -1)
     terms[4, 1] = np.nan
     given = terms if xp.name == "numpy" else xp.asarray(terms)
-    assert_close(backend_of(given).cumulative_sum(given, axis=0), terms.cumsum(axis=0), xp.tol)
+    backend = backend_of(given)
+    totals = backend.side_by_side(lambda a: backend.cumulative_sum(a, axis=0), given, 1)
+    assert_close(totals, terms.cumsum(axis=0), xp.tol)

@@ -51,9 +51,7 @@ def read_data(
     dtype = float_type(xp, x.values, y.values, *like)
     limits = [exact_below(xp, operand, dtype) for operand in (x, y)]
     # Gaps in y give each target its own design. That is dear, so look before paying for it.
-    drop_y = drop and (
-        y_shape[-1] == 1 or not math.prod(y_shape) or xp.may_be_any(xp.isnan(y.values))
-    )
+    drop_y = drop and (y_shape[-1] == 1 or not math.prod(y_shape) or _has_gaps(xp, y.values))
     rows = Rows(x.values, y.values, _masked_weights(xp, x, y, w), dtype, drop, drop_y)
     if rows.design_shape[-1] > rows.k and rows.design_shape[-1] > 1:
         rows = replace(rows, shares_x=not xp.may_be_any(xp.run(_could_overflow, rows)))
@@ -85,6 +83,11 @@ def read_new_rows(X: Any, fitted: Expected) -> tuple[Backend, Rows]:
 def broadcasts(a: Shape, b: Shape) -> bool:
     """Whether two shapes have one length, and differ only where one of them is 1."""
     return len(a) == len(b) and all(m == n or 1 in (m, n) for m, n in zip(a, b, strict=True))
+
+
+def _has_gaps(xp: Backend, y: Array) -> bool:
+    """Where there are gaps, the first row mostly has some, which spares a look at the rest."""
+    return any(xp.may_be_any(xp.isnan(part)) for part in (y[..., :1, :], y))
 
 
 def _could_overflow(xp: Backend, rows: Rows) -> Array:

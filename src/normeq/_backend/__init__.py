@@ -8,6 +8,7 @@ import functools
 from typing import Any
 
 import array_api_compat
+import numpy as np
 
 from .generic import Backend, Pick, all_fits
 from .numpy import NUMPY
@@ -33,7 +34,7 @@ __all__ = [
 
 def backend_of(array: Array, *others: Array) -> Backend:
     """The back end of the library that the arrays belong to."""
-    if array_api_compat.is_numpy_array(array):
+    if isinstance(array, np.ndarray | np.generic):
         return NUMPY
     if array_api_compat.is_jax_array(array):
         from .jax import backend_for

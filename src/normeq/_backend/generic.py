@@ -123,6 +123,10 @@ class Backend:
         """The same arrays, which a compiler is not to compute again for each of their readers."""
         return tree
 
+    def side_by_side(self, function: Callable[[T], T], tree: T, axis: int) -> T:
+        """`function(tree)`, which only adds and moves entries of the two series along an axis."""
+        return function(tree)
+
     def zeroed(self, values: Array, keep: Array) -> Array:
         """The values, with 0 wherever they are not kept, whatever they were."""
         return self.where(keep, values, 0.0)
@@ -326,6 +330,11 @@ class Backend:
         """`z' z`."""
         return z.mT @ z
 
+    def with_ones(self, z: Array) -> Array:
+        """`(..., k)`, after a column of ones."""
+        ones = self.ones((*z.shape[:-1], 1), dtype=z.dtype, device=self.device(z))
+        return self.concat([ones, z], axis=-1)
+
     def deviations(self, x: Array, shift: Array) -> Array:
         """The rows of `(..., n, k)`, less `(..., k)`."""
         return x - shift[..., None, :]
@@ -336,21 +345,18 @@ class Backend:
         """The weighted sums of 1, z, z z', v, z v and v², for z = x - x_shift, v = y - y_shift."""
         z = self.deviations(x, x_shift)
         *fits, n, k = z.shape
-        if w is None:
-            w_or_ones, zz = self.ones(n, dtype=z.dtype, device=self.device(z)), self.gram(z)
-            weight = self.full(tuple(fits), n, dtype=z.dtype, device=self.device(z))
-        elif fits[-1] == 1 and w.shape[-2] > k:  # Many weightings of one design: one product.
-            pairs = self.reshape(z[..., None] * z[..., None, :], (*fits, n, k * k))
-            zz = self.matvec(pairs.mT, w)
-            w_or_ones, zz, weight = (
-                w,
-                self.reshape(zz, (*zz.shape[:-1], k, k)),
-                self.sum(w, axis=-1),
-            )
-        else:
-            w_or_ones, zz, weight = w, (z * w[..., None]).mT @ z, self.sum(w, axis=-1)
         targets = self.target_products(z, y - y_shift[..., None], w)
-        return weight, self.matvec(z.mT, w_or_ones), zz, *targets
+        if w is None:
+            ones = self.ones(n, dtype=z.dtype, device=self.device(z))
+            weight = self.full(tuple(fits), n, dtype=z.dtype, device=self.device(z))
+            return weight, self.matvec(z.mT, ones), self.gram(z), *targets
+        if fits[-1] > 1 or w.shape[-2] <= k:
+            return self.sum(w, axis=-1), self.matvec(z.mT, w), (z * w[..., None]).mT @ z, *targets
+        # Many weightings of one design: one product.
+        pairs = self.reshape(z[..., None] * z[..., None, :], (*fits, n, k * k))
+        sums = self.matvec(self.concat([self.with_ones(z), pairs], axis=-1).mT, w)
+        zz = self.reshape(sums[..., k + 1 :], (*sums.shape[:-1], k, k))
+        return sums[..., 0], sums[..., 1 : k + 1], zz, *targets
 
     def residual_products(self, z: Array, v: Array, w: Array, coef: Array) -> tuple[Array, ...]:
         """`cross_products` of z and `v - z @ coef` about 0. Derivatives hold `coef` fixed."""

@@ -1,5 +1,7 @@
 """NumPy: blocks that fit in cache, on threads, with the batch as the vector axis."""
 
+import contextvars
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +10,7 @@ import numpy as np
 
 from . import special
 from .generic import Backend
-from .records import Array, DType, Shape, T
+from .records import Array, DType, Shape, T, leaves, tree_map
 from .threads import thread_map
 
 # Each limit is where two methods cross over in `python -m benchmarks.sweep`.
@@ -22,6 +24,13 @@ _BUFFER = 64  # Ufuncs copy rows shorter than this into a buffer, which costs mo
 # Beyond these, SciPy's functions for t overflow.
 _FAR_T, _FAR_TAIL = 1e150, 1e-100
 
+_add: Any = np.add.reduce
+
+# NumPy keeps its settings in context variables. A ready context is the quickest way to set them.
+_SETTINGS = contextvars.Context()
+_SETTINGS.run(np.seterr, all="ignore")  # Bad values are reported through each fit's status.
+_SETTINGS.run(np.setbufsize, _BUFFER)
+
 
 class NumPy(Backend):
     working_elements = 2**19
@@ -32,9 +41,10 @@ class NumPy(Backend):
     # These skip NumPy's wrappers, which are much of the cost of a tiny fit.
     reshape = staticmethod(lambda a, shape: a.reshape(shape))
     astype = staticmethod(lambda a, dtype, copy=True: a.astype(dtype, copy=copy))
-    all = staticmethod(lambda a, **options: a.all(**options))
-    any = staticmethod(lambda a, **options: a.any(**options))
-    max = staticmethod(lambda a, **options: a.max(**options))
+    all = staticmethod(lambda a, axis=None, **rest: np.logical_and.reduce(a, axis, **rest))
+    any = staticmethod(lambda a, axis=None, **rest: np.logical_or.reduce(a, axis, **rest))
+    max = staticmethod(lambda a, axis=None, **rest: np.maximum.reduce(a, axis, **rest))
+    isdtype = staticmethod(functools.cache(np.isdtype))
     broadcast_to = staticmethod(
         lambda a, shape: a if a.shape == shape else np.broadcast_to(a, shape)
     )
@@ -46,23 +56,27 @@ class NumPy(Backend):
             folded = a[:half] + a[half : 2 * half]
             folded[:is_odd] += a[2 * half :]
             a = folded
-        return a.sum(axis, keepdims=keepdims)
+        return _add(a, axis, keepdims=keepdims)
 
     def diagonal(self, matrix: Array) -> Array:
         return matrix.diagonal(0, -2, -1)
 
     def count_nonzero(self, a: Array, *, axis: int, keepdims: bool = False) -> Array:
+        flags = a.astype(bool, copy=False)
+        if a.ndim == 1:
+            return _add(flags, keepdims=keepdims)
         # Bytes add up fastest in the narrowest type that cannot overflow.
-        flags = a.astype(bool, copy=False).view(np.uint8)
-        return flags.sum(axis, np.min_scalar_type(a.shape[axis]), keepdims=keepdims).astype(int)
+        narrow = np.min_scalar_type(a.shape[axis])
+        return _add(flags.view(np.uint8), axis, narrow, keepdims=keepdims).astype(int)
 
     def run(self, function: Callable[..., T], *args: Any) -> T:
-        with np.errstate(all="ignore"):  # Bad values are reported through each fit's status.
-            np.setbufsize(_BUFFER)  # Leaving `errstate` restores it.
-            result: Any = function(self, *args)
+        result: Any = _SETTINGS.copy().run(function, self, *args)
         if hasattr(result, "_make"):  # A named tuple of results.
             return result._make(a[()] for a in result)
         return result[()] if hasattr(result, "ndim") else result
+
+    def may_be_any(self, flags: Array) -> bool:
+        return bool(np.count_nonzero(flags))
 
     def device(self, array: Array) -> None:
         return None
@@ -76,7 +90,7 @@ class NumPy(Backend):
     def zeroed(self, values: Array, keep: Array) -> Array:
         # Masking the bits has no branch to mispredict.
         bits = np.dtype(f"i{values.itemsize}")
-        return (values.view(bits) * keep).view(values.dtype)
+        return (values.view(bits) * keep.astype(bits)).view(values.dtype)
 
     def power_of_two(self, x: Array) -> Array:
         return np.ldexp(x.dtype.type(0.5), np.frexp(x)[1])
@@ -101,17 +115,16 @@ class NumPy(Backend):
         array[(slice(None),) * axis + (chosen,)] = values
         return array
 
-    def cumulative_sum(self, a: Array, *, axis: int = 0, include_initial: bool = False) -> Array:
-        # Each step waits for the one before, so two series go as one at no cost: a complex one.
-        sides = [
-            i for i in range(axis + 1, a.ndim) if (a.shape[i], a.strides[i]) == (2, a.itemsize)
-        ]
-        if axis < 0 or include_initial or a.dtype.kind != "f" or not sides:
-            return np.cumulative_sum(a, axis=axis, include_initial=include_initial)
-        pairs = a.swapaxes(sides[0], -1).view(f"c{2 * a.itemsize}")
-        totals = np.empty_like(a)
-        np.cumulative_sum(pairs, axis=axis, out=totals.swapaxes(sides[0], -1).view(pairs.dtype))
-        return totals
+    def side_by_side(self, function: Callable[[T], T], tree: T, axis: int) -> T:
+        # Each step of a running sum waits for the last, so two go as one: a complex one.
+        if any(a.strides[axis] != a.itemsize for a in leaves(tree)):
+            return function(tree)
+
+        def viewed(a: Array, dtype: str) -> Array:
+            return a.swapaxes(axis, -1).view(dtype).swapaxes(axis, -1)
+
+        found = function(tree_map(lambda a: viewed(a, f"c{2 * a.itemsize}"), tree))
+        return tree_map(lambda a: viewed(a, f"f{a.itemsize // 2}"), found)
 
     def first_true(self, flags: Array) -> Array:
         # `argmax` transposes all that it is given, and the answer is usually near the start.
@@ -165,6 +178,8 @@ class NumPy(Backend):
         return super().matvec(matrix, vector)
 
     def inner(self, a: Array, b: Array) -> Array:
+        if a.size == b.size == a.shape[-1] == b.shape[-1] <= _SMALL_MATRIX:  # It starts sooner.
+            return np.vecdot(a, b)
         return np.einsum("...i,...i->...", a, b)
 
     def gram(self, z: Array) -> Array:
@@ -185,7 +200,7 @@ class NumPy(Backend):
             return super().deviations(x, shift)
         # Broadcasting would run one short loop for each row.
         rows = np.repeat(shift[..., None, :], x.shape[-2], axis=-2)
-        return x - rows
+        return np.subtract(x, rows, out=rows if rows.shape == x.shape else None)
 
     def cross_products(
         self, x: Array, y: Array, w: Array | None, x_shift: Array, y_shift: Array
@@ -207,7 +222,7 @@ class NumPy(Backend):
         if v.size <= z.size:
             return super().target_products(z, v, w)
         wv = v if w is None else w * v
-        sums = self.matvec(np.concat([np.ones((*z.shape[:-1], 1), z.dtype), z], axis=-1).mT, wv)
+        sums = self.matvec(self.with_ones(z).mT, wv)
         return sums[..., 0], sums[..., 1:], self.inner(wv, v)
 
     def inverse_cholesky(self, gram: Array) -> Array:
@@ -230,9 +245,11 @@ class NumPy(Backend):
 
 def _along_fits(matrices: Array) -> bool:
     """Whether the fits of a stack of small matrices lie next to each other in memory."""
-    *fits, rows, columns = matrices.shape
-    many = max(rows, columns) <= _SMALL_MATRIX and math.prod(fits) >= _MANY_FITS
-    return many and min(matrices.strides[-2:]) >= _MANY_FITS * matrices.itemsize
+    return (
+        math.prod(matrices.shape[:-2]) >= _MANY_FITS
+        and max(matrices.shape[-2:]) <= _SMALL_MATRIX
+        and min(matrices.strides[-2:]) >= _MANY_FITS * matrices.itemsize
+    )
 
 
 NUMPY = NumPy(np)

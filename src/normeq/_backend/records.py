@@ -1,7 +1,6 @@
 """Frozen records of arrays, which can be mapped over and which JAX takes as pytrees."""
 
 import dataclasses
-import operator
 import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
@@ -45,11 +44,12 @@ def tree_map(function: Callable[..., Any], tree: T, *others: Any) -> T:
     if type(node) is tuple:
         node = tuple([tree_map(function, *parts) for parts in zip(node, *others, strict=True)])
     elif (names := _array_fields.get(type(node))) is not None:
-        fields, rest = vars(node).copy(), list(map(vars, others))
+        given, node = vars(node), object.__new__(type(node))
+        fields = vars(node)
+        fields.update(given)
         for name in names:
-            fields[name] = tree_map(function, fields[name], *map(operator.itemgetter(name), rest))
-        node = object.__new__(type(node))
-        vars(node).update(fields)
+            rest = [getattr(other, name) for other in others] if others else ()
+            fields[name] = tree_map(function, given[name], *rest)
     else:
         node = function(node, *others)
     return node

@@ -26,7 +26,8 @@ def running_total(xp: Backend, terms: Real, axis: int) -> Real:
 
     within = _in_one_run(xp, tree_map(split, terms), axis + 1)
     totals = tree_map(lambda a: delayed(xp, xp.window(a, axis + 1, run - 1, 1), axis), within)
-    return tree_map(joined, within + running_total(xp, totals, axis))
+    within += running_total(xp, totals, axis)
+    return tree_map(joined, within)
 
 
 def running_noise(xp: Backend, dtype: DType, n: int, wide: bool) -> float:
@@ -38,7 +39,7 @@ def running_noise(xp: Backend, dtype: DType, n: int, wide: bool) -> float:
 
 def _run(xp: Backend, dtype: DType, wide: bool) -> int:
     """Terms added in sequence. Each halving gains a bit, and float64 has bits to spare."""
-    return 512 if dtype == xp.float64 and not wide else 32
+    return 512 if xp.finfo(dtype).bits == 64 and not wide else 32
 
 
 def _in_one_run(xp: Backend, terms: Real, axis: int) -> Real:

@@ -27,7 +27,7 @@ _FIRST_FAILURE = int(Status.NONFINITE)
 
 def flag(xp: Backend, condition: Array, status: Status) -> Array:
     """`status` where the condition holds, and `OK` elsewhere."""
-    return xp.astype(condition, xp.default_dtype("integral", condition)) * status.value
+    return xp.astype(condition, xp.default_dtype("integral", condition)) * int(status)
 
 
 def has_failed(status: Array) -> Array:

@@ -6,6 +6,7 @@ summed about a row that the window holds, so drift costs no digits either. An ex
 a prefix of a block, plus all the blocks before it.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -121,9 +122,10 @@ def window_sums(xp: Backend, windows: Windows, wide: bool) -> Sums:
         units = Units(_typical(xp, x, -3), _typical(xp, y, -2))
 
     axis = current.y.ndim - 2
+    running = functools.partial(running_total, xp, axis=axis)
 
     def summed(part: Part, *about: Any) -> tuple[Real, ...]:
-        return tuple(running_total(xp, a, axis) for a in _products(xp, part, *about))
+        return tuple(map(running, _products(xp, part, *about)))
 
     def flipped(tree: T) -> T:
         return tree_map(lambda a: xp.flip(a, axis=axis), tree)
@@ -137,7 +139,8 @@ def window_sums(xp: Backend, windows: Windows, wide: bool) -> Sums:
         both = tree_map(lambda a, b: xp.stack([a, b], axis=axis + 2), current, flipped(earlier))
         about = tree_map(lambda a: xp.expand_dims(a, axis=axis + 2), (x, y, units))
         prefix, suffix = ((*[slice(None)] * (axis + 2), side, ...) for side in (0, 1))
-        sums = tuple(a[prefix] + flipped(a[suffix]) for a in summed(both, *about))
+        totals = (xp.side_by_side(running, a, axis + 2) for a in _products(xp, both, *about))
+        sums = tuple(a[prefix] + flipped(a[suffix]) for a in totals)
     if earlier is not None and current.w is not None:
         # A window that ends before the block's first row that counts is all suffix.
         is_suffix = xp.cumulative_sum(xp.astype(current.w != 0, anchor.count.dtype), axis=-2) == 0
