@@ -133,8 +133,11 @@ class Rows(Source):
     def _fold_tiles(self, xp: Backend, plan: Plan, summand: Summand, own: Any, how: Fold) -> Any:
         length = _block_length(self.n, plan.block_rows)
         count, remainder = divmod(self.n, length)
-        elements = xp.working_elements / plan.copies
-        elements = math.inf if plan.only_products and xp.fuses(self.k) else elements
+        # To zero the absent rows of many blocks takes a copy, even where the products make none.
+        is_in_place = (
+            plan.only_products and xp.fuses(self.k) and not (self.is_weighted and count > 1)
+        )
+        elements = math.inf if is_in_place else xp.working_elements / plan.copies
         if self.shares_x and plan.only_products:
             fits = max(elements / length, self.k + 1)
         elif self.sharing > 1:  # Rows of y are long, and memory is read fastest along them.

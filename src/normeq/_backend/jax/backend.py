@@ -35,7 +35,7 @@ class Jax(Backend):
     solved_elements = math.inf
     redone_elements = 2**16  # Shapes are fixed, so one bad fit costs this much.
     least_redone = 1 / 256
-    fused_columns = 16  # Up to here, one reduction with many outputs beats a matrix product.
+    fused_columns = 12  # Up to here, one reduction with many outputs reads the rows in place.
     varying: frozenset[str]  # The axes of an enclosing `shard_map` along which the data varies.
 
     def run(self, function: Callable[..., T], *args: Any) -> T:
