@@ -39,6 +39,8 @@ def grams(*shape):
         ("matvec", (normal(1, 5, 30), normal(7, 30))),
         ("matvec", (np.asfortranarray(normal(70, 3, 3)), normal(70, 3))),
         *(("inner", (normal(4, k), normal(1, k))) for k in (0, 3, 40)),
+        ("inner", (normal(3), normal(1, 3))),
+        ("once", ((normal(3), normal(2, 1)),)),
         *(("gram", (normal(2, 50, k),)) for k in (1, 5, 70)),
         ("diagonal", (normal(4, 3, 3),)),
         ("deviations", (normal(2, 4, 9, 3), normal(4, 3))),

@@ -105,6 +105,14 @@ def loop_lengths(jaxpr):
             yield from loop_lengths(each)
 
 
+@pytest.mark.parametrize(("k", "weighted"), [(12, False), (13, False), (8, True)])
+def test_a_tall_fit_sets_aside_no_copy_of_x(xp, k, weighted):
+    X, y = (jax.ShapeDtypeStruct(shape, "float32") for shape in ((4_000_003, k), (4_000_003,)))
+    with jax.default_device(jax.devices("cpu")[0]):
+        program = jax.jit(normeq.fit).lower(X, y, weights=y if weighted else None).compile()
+    assert program.memory_analysis().temp_size_in_bytes < X.size * X.dtype.itemsize / 2
+
+
 @pytest.mark.parametrize("shape", [(4_000_000, 40), (100_000, 64, 4)])
 def test_cuda_code_has_full_precision_no_callback_and_no_long_loop(shape):
     args = [jax.ShapeDtypeStruct(s, np.float32) for s in (shape, shape[:-1], shape[:-1])]

@@ -5,20 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from ._backend import Array, Backend, Shape, T, backend_of, tree_map
+from ._backend import Array, Backend, Shape, T, backend_of, record, static, tree_map
+
+
+@record
+class _Targets:
+    """Where the core's one axis of targets is, and the shape that it has in y."""
+
+    axis: int = static()
+    shape: Shape = static()
 
 
 def with_target_axes(xp: Backend, tree: T, axis: int, targets: Shape) -> T:
     """Give the core's one axis of targets the shape that it has in y."""
-    count = math.prod(targets)
+    return tree if len(targets) == 1 else xp.run(_reshaped, tree, _Targets(axis, targets))
+
+
+def _reshaped(xp: Backend, tree: T, targets: _Targets) -> T:
+    axis, count, ones = targets.axis, math.prod(targets.shape), (1,) * len(targets.shape)
 
     def reshaped(a: Array) -> Array:
-        middle = targets if a.shape[axis] == count else (1,) * len(targets)
-        return xp.reshape(a, (*a.shape[:axis], *middle, *a.shape[axis + 1 :]))
+        shape = a.shape
+        middle = targets.shape if shape[axis] == count else ones
+        return xp.reshape(a, (*shape[:axis], *middle, *shape[axis + 1 :]))
 
-    if not targets and axis == 0:
-        return tree_map(lambda a: xp.reshape(a, a.shape[1:]), tree)
-    return tree if len(targets) == 1 else tree_map(reshaped, tree)
+    return tree_map(reshaped, tree)
 
 
 def select(xp: Backend, tree: T, shape: Shape, target_axes: int, index: Any) -> tuple[T, int]:

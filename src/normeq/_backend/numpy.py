@@ -149,18 +149,15 @@ class NumPy(Backend):
 
         tail = 2 * stdtr(df, -t, dtype=float).astype(t.dtype)
         is_far = (t > _FAR_T) & (t < math.inf) if t.dtype == float else False
-        return (
-            np.where(is_far, special.f_tail(self, t, df**0, df, 1), tail)
-            if np.any(is_far)
-            else tail
-        )
+        if not np.any(is_far):
+            return tail
+        return np.where(is_far, special.f_tail(self, t, df**0, df, 1), tail)
 
     def f_tail(self, root_f: Array, df_num: Array, df_den: Array, most: int) -> Array:
         from scipy.special import fdtrc
 
-        return fdtrc(df_num, df_den, np.square(root_f, dtype=float), dtype=float).astype(
-            root_f.dtype
-        )
+        tail = fdtrc(df_num, df_den, np.square(root_f, dtype=float), dtype=float)
+        return tail.astype(root_f.dtype)
 
     def t_quantile(self, tail: float, df: Array) -> Array:
         from scipy.special import stdtrit
@@ -228,12 +225,9 @@ class NumPy(Backend):
     def inverse_cholesky(self, gram: Array) -> Array:
         fits = gram.shape[:-2]
         if gram.shape[-1] <= _SMALL_MATRIX and math.prod(fits) >= _MANY_FITS:
-            apart = (
-                gram
-                if _along_fits(gram)
-                else np.moveaxis(np.moveaxis(gram, (-2, -1), (0, 1)).copy(), (0, 1), (-2, -1))
-            )
-            return super().inverse_cholesky(apart)
+            if not _along_fits(gram):
+                gram = np.moveaxis(np.moveaxis(gram, (-2, -1), (0, 1)).copy(), (0, 1), (-2, -1))
+            return super().inverse_cholesky(gram)
         try:
             return np.linalg.inv(np.linalg.cholesky(gram).mT)
         except np.linalg.LinAlgError:  # One member's failure is raised for all.

@@ -43,10 +43,7 @@ def find_anchor(xp: Backend, rows: Source, plan: Plan = _IN_LONG_BLOCKS) -> Anch
         w: Array = block.w
         count = xp.count_nonzero(w, axis=-1)
         if w.dtype == xp.bool:
-            row, none = (
-                xp.first_true(w),
-                xp.zeros_like(count),
-            )
+            row, none = xp.first_true(w), xp.zeros_like(count)
             rest = xp.astype(none, rows.dtype), count, none, none
         else:
             row, logs = xp.argmax(w, axis=-1, keepdims=True), xp.log(xp.where(w > 0, w, 1.0))

@@ -8,10 +8,10 @@ nothing is factored. That regression is a smooth function of the data which equa
 
 from dataclasses import replace
 
-from .._backend import Array, Backend, T, tree_map
+from .._backend import Array, Backend, tree_map
 from .moments import relative_weights
-from .solve import Model, Solution
-from .source import AT_ONCE, Block, Source
+from .solve import Model, Solution, moved
+from .source import AT_ONCE, Block, Source, where_fits
 from .status import has_failed
 
 
@@ -53,8 +53,7 @@ def linearised(
     rss = rr - r_mean**2 * weight - xp.inner(step, moment)
     if ridge is not None:
         rss = rss - penalty * xp.inner(change, 2 * coef_in_units + change)
-    change = change * s.unit[..., None]
-    rise = (r_mean - xp.inner(u_mean, step)) * s.unit - xp.inner(design.offset, change)
+    lines = moved(xp, s, change * s.unit[..., None], (r_mean - xp.inner(u_mean, step)) * s.unit)
     factor, offset = design.factor @ turn, design.offset + z_mean * _scale(xp, design.spread)
     centre = xp.where(kept, xp.matvec(factor.mT, design.shift + offset), 0.0)
     design = replace(
@@ -68,11 +67,8 @@ def linearised(
         centre=xp.with_value(centre, design.centre),
     )
     return replace(
-        s,
+        lines,
         design=design,
-        coef=s.coef + change,
-        intercept=s.intercept + (rise - xp.inner(s.design.shift, change)),
-        level=s.level + rise,
         explained=xp.with_value((vv - rss) / weight - v_mean**2, s.explained),
         unexplained=xp.with_value(rss / weight, s.unexplained),
     )
@@ -80,21 +76,12 @@ def linearised(
 
 def harmless(xp: Backend, s: Solution) -> Solution:
     """Finite numbers for failed fits. NaN would reach the derivatives of what they share."""
-
     if not xp.differentiates or not xp.may_be_any(failed := has_failed(s.status)):
         return s
     shared = tuple(i for i, extent in enumerate(s.design.count.shape) if extent == 1)
     unused = xp.all(failed, axis=shared, keepdims=True) if shared else failed
-
-    def patched(flags: Array, tree: T) -> T:
-        def ones_where(a: Array) -> Array:
-            where = flags[(..., *[None] * (a.ndim - flags.ndim))]
-            return xp.where(where, 1.0, a) if a.dtype == s.coef.dtype else a
-
-        return tree_map(ones_where, tree)
-
-    targets = patched(failed, replace(s, design=None))  # type: ignore[arg-type]
-    return replace(targets, design=patched(unused, s.design))
+    targets = where_fits(xp, failed, 1.0, replace(s, design=None))  # type: ignore[arg-type]
+    return replace(targets, design=where_fits(xp, unused, 1.0, s.design))
 
 
 def finite_rows(xp: Backend, block: Block) -> Block:

@@ -236,9 +236,8 @@ def _is_free(xp: Backend, fit: Fitted) -> Array:
 
 def _residual_df(xp: Backend, fit: Fitted) -> Array:
     """For each design, whatever became of its targets."""
-    design = fit.solution.design
-    terms = xp.count_nonzero(~design.aliased, axis=-1) + int(fit.model.has_intercept)
-    return xp.astype(design.count - terms, design.spread.dtype)
+    s = fit.solution
+    return xp.astype(s.design.count - statistics.kept_terms(xp, s, fit.model), s.coef.dtype)
 
 
 def _parameters(xp: Backend, fit: Fitted) -> Array:

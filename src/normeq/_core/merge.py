@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from .._backend import Array, Backend, T, tree_map
+from .._backend import Array, Backend, tree_map
 from .anchor import Tally
 from .moments import WIDE_NOISE, Moments, Noise, Units, centred, extended_sums, fast_sums
 from .rows import Rows
 from .solve import Model, Solution, solve
+from .source import where_fits
 from .status import Status
 from .wide import Wide, choose, two_sum, widened
 
@@ -134,25 +135,17 @@ def _mended(xp: Backend, rows: Rows, fast: Moments, in_doubt: Array) -> Moments:
 
 def _uniform(xp: Backend, m: Moments, rows: Rows) -> Moments:
     """One structure, whatever the tier and the weights. No rows give moments that add nothing."""
-    is_empty, zero = m.count == 0, xp.zeros_like(m.weight.hi)
+    is_empty, zero = xp.broadcast_to(m.count == 0, rows.design_shape), xp.zeros_like(m.weight.hi)
     tally = m.tally or Tally(xp.zeros_like(m.count), zero)
     least = float(xp.finfo(zero.dtype).smallest_normal)
-
-    def unless_empty(tree: T, value: float) -> T:
-        def filled(a: Array) -> Array:
-            where = xp.broadcast_to(is_empty, rows.design_shape)
-            return xp.where(where[(..., *[None] * (a.ndim - where.ndim))], value, a)
-
-        return tree_map(filled, tree)
-
-    numbers = unless_empty(replace(m, count=None, status=None, tally=None, units=None), 0.0)
+    numbers = where_fits(xp, is_empty, 0.0, replace(m, tally=None, units=None))
     return replace(
         numbers,
         count=xp.broadcast_to(m.count, rows.design_shape),
         status=xp.broadcast_to(m.status, rows.shape),
         tally=tree_map(lambda a: xp.broadcast_to(a, rows.design_shape), tally),
-        root_unit=unless_empty(m.root_unit, least),
-        units=unless_empty(m.units, least),
+        root_unit=where_fits(xp, is_empty, least, m.root_unit),
+        units=where_fits(xp, is_empty, least, m.units),
     )
 
 

@@ -7,7 +7,7 @@ from .._backend import Array, Backend
 from .anchor import find_anchor
 from .moments import relative_weights
 from .solve import Solution
-from .source import AT_ONCE, Block, Source
+from .source import AT_ONCE, Block, Source, where_fits
 from .status import has_failed
 
 
@@ -24,7 +24,7 @@ class Score(NamedTuple):
 
 def predict(xp: Backend, s: Solution, x: Array) -> Array:
     """The lines at rows `(..., q, k)`."""
-    return _unless_failed(xp, s, _rise(xp, s, x) + s.y_shift[..., None])
+    return where_fits(xp, has_failed(s.status), math.nan, _rise(xp, s, x) + s.y_shift[..., None])
 
 
 def residuals(xp: Backend, s: Solution, x: Array, y: Array) -> Array:
@@ -75,7 +75,3 @@ def _rise(xp: Backend, s: Solution, x: Array) -> Array:
     if xp.may_be_any(s.design.aliased):
         z = xp.where(s.design.aliased[..., None, :], 0.0, z)
     return xp.matvec(z, s.coef) + s.level[..., None]
-
-
-def _unless_failed(xp: Backend, s: Solution, values: Array) -> Array:
-    return xp.where(has_failed(s.status)[..., None], math.nan, values)

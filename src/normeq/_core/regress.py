@@ -8,7 +8,7 @@ from .groups import Groups
 from .inference import Fitted
 from .rows import Rows
 from .sandwich import sandwich, smooth_sandwich
-from .solve import Model, Solution
+from .solve import Model, Solution, moved
 from .source import Source
 from .status import Status, has_failed
 from .tiers import estimate
@@ -53,11 +53,5 @@ def _projected(xp: Backend, s: Solution, rows: Rows, along_null: Solution) -> So
     change = xp.where(
         has_failed(s.status)[..., None], 0.0, -xp.matvec(null, along_null.coef[..., 0, :])
     )
-    rise = -xp.inner(s.design.offset, change)
-    return replace(
-        s,
-        coef=s.coef + change,
-        intercept=s.intercept + (rise - xp.inner(s.design.shift, change)),
-        level=s.level + rise,
-        status=xp.where(s.status == Status.RANK_DEFICIENT.value, Status.OK.value, s.status),
-    )
+    status = xp.where(s.status == Status.RANK_DEFICIENT.value, Status.OK.value, s.status)
+    return replace(moved(xp, s, change), status=status)

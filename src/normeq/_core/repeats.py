@@ -53,12 +53,8 @@ def without_repeats(xp: Backend, rows: Source, model: Model, before: Solution) -
     null = null - factor @ effects.mT
 
     # This is the test of `by_elimination`, with room for the rounding of this pass.
-    floor = (
-        ROUNDING
-        / 2
-        * float(xp.finfo(rows.dtype).eps)
-        * xp.matvec(xp.abs(null).mT, xp.sqrt(equations.stored))
-    )
+    rounding = ROUNDING / 2 * float(xp.finfo(rows.dtype).eps)
+    floor = rounding * xp.matvec(xp.abs(null).mT, xp.sqrt(equations.stored))
     stored = xp.take(equations.stored, columns, axis=-1)
     cancelled = squares * promise(xp, rows.dtype).stderr
     is_repeat = (size == 0) | ((rss + cancelled <= floor**2) & in_range(xp, stored))
@@ -81,10 +77,8 @@ def _factor_past_suspects(xp: Backend, equations: Equations) -> tuple[Array, Arr
     for j in range(gram.shape[-1]):
         known = factor[..., :j, :j]
         explained = xp.where(suspect[..., :j], 0.0, xp.matvec(known.mT, gram[..., :j, j]))
-        slopes, pivot = (
-            xp.matvec(known, explained),
-            gram[..., j, j] - xp.inner(explained, explained),
-        )
+        slopes = xp.matvec(known, explained)
+        pivot = gram[..., j, j] - xp.inner(explained, explained)
         is_suspect = pivot <= 4 * (noise[..., j] + xp.inner(slopes * noise[..., :j], slopes))
         diagonal = 1 / xp.sqrt(xp.where(is_suspect, 1.0, pivot))
         factor[..., :j, j], factor[..., j, j] = slopes * -diagonal[..., None], diagonal

@@ -142,6 +142,17 @@ def kept_factor(xp: Backend, s: Solution) -> Array:
     return xp.where(s.design.aliased[..., None, :], 0.0, s.design.factor)
 
 
+def moved(xp: Backend, s: Solution, change: Array, lift: Array | float = 0.0) -> Solution:
+    """The lines with their slopes changed about the mean of x, and lifted there."""
+    rise = lift - xp.inner(s.design.offset, change)
+    return replace(
+        s,
+        coef=s.coef + change,
+        intercept=s.intercept + (rise - xp.inner(s.design.shift, change)),
+        level=s.level + rise,
+    )
+
+
 def _penalty(xp: Backend, moments: Moments, ridge: Array) -> tuple[Array, Array]:
     """Each column's penalty in the units of the moments, and the factor that it was capped by.
 

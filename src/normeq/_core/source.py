@@ -148,10 +148,15 @@ def broadcast(a: Shape, b: Shape) -> Shape:
     return a if a == b else tuple(n if m == 1 else m for m, n in zip(a, b, strict=True))
 
 
-def where_fits(xp: Backend, flags: Array, a: T, b: T) -> T:
-    """For each fit, its arrays from the one tree if it is flagged, and else from the other."""
+def where_fits(xp: Backend, flags: Array, a: T | float, b: T) -> T:
+    """For each fit, its arrays from the one tree if it is flagged, and else from the other.
 
-    def chosen(one: Array, other: Array) -> Array:
-        return xp.where(flags[(..., *[None] * (one.ndim - flags.ndim))], one, other)
+    In place of the first tree, a number stands for all its floats.
+    """
 
-    return tree_map(chosen, a, b)
+    def chosen(other: Array, one: Any = a) -> Array:
+        if isinstance(one, float) and not xp.isdtype(other.dtype, "real floating"):
+            return other
+        return xp.where(flags[(..., *[None] * (other.ndim - flags.ndim))], one, other)
+
+    return tree_map(chosen, b) if isinstance(a, float) else tree_map(chosen, b, a)

@@ -39,8 +39,7 @@ def n_absent(xp: Backend, s: Solution, model: Model) -> Array:
 
 
 def rank(xp: Backend, s: Solution, model: Model) -> Array:
-    terms = xp.count_nonzero(~s.design.aliased, axis=-1) + int(model.has_intercept)
-    return xp.where(has_failed(s.status), 0, terms)
+    return xp.where(has_failed(s.status), 0, kept_terms(xp, s, model))
 
 
 def df_resid(xp: Backend, s: Solution, model: Model) -> Array:
@@ -68,6 +67,11 @@ def r2_adj(xp: Backend, s: Solution, model: Model) -> Array:
     slopes = xp.astype(rank(xp, s, model) - int(model.has_intercept), s.coef.dtype)
     expected = s.unexplained * slopes / xp.where(df > 1, df, 1.0)
     return where_free(xp, s, df, ratio(xp, s.explained - expected, s.explained + s.unexplained))
+
+
+def kept_terms(xp: Backend, s: Solution, model: Model) -> Array:
+    """The rank of each design, whatever became of its targets."""
+    return xp.count_nonzero(~s.design.aliased, axis=-1) + int(model.has_intercept)
 
 
 def left_out(xp: Backend, s: Solution, model: Model) -> Array:

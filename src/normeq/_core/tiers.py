@@ -108,8 +108,8 @@ def _redo(
     def compute(pick: Pick, before: Any) -> Solution:
         after: Any = method(pick, before)
         design = where_fits(xp, before.design.is_accurate, before.design, after.design)
-        moved = xp.inner(design.shift - after.design.shift, after.coef)
-        after = replace(after, level=after.level + moved)  # A line is kept about its shift.
+        rise = xp.inner(design.shift - after.design.shift, after.coef)
+        after = replace(after, level=after.level + rise)  # A line is kept about its shift.
         targets = where_fits(
             xp, pick(flags), replace(after, design=None), replace(before, design=None)
         )

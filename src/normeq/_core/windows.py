@@ -211,9 +211,8 @@ def _first_row(xp: Backend, part: Part) -> tuple[Array, Array]:
     if part.w is None:
         return part.x[..., :1, :, :], part.y[..., :1, :]
     row = xp.argmax(xp.astype(part.w != 0, xp.int8), axis=-2, keepdims=True)
-    return xp.take_along_axis(part.x, row[..., None], axis=-3), xp.take_along_axis(
-        part.y, row, axis=-2
-    )
+    x = xp.take_along_axis(part.x, row[..., None], axis=-3)
+    return x, xp.take_along_axis(part.y, row, axis=-2)
 
 
 def _typical(xp: Backend, a: Array, axis: int) -> Array:

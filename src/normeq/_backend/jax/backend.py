@@ -28,6 +28,12 @@ _DISTINCT: Any = {
 }
 
 
+def _reduced(whole: Any, pair: Any, x: Array, *, axis: Any = None, keepdims: bool = False) -> Array:
+    if isinstance(axis, int) and not keepdims and 0 < x.shape[axis] <= _UNROLLED:
+        return functools.reduce(pair, jnp.unstack(x, axis=axis))
+    return whole(x, axis, keepdims=keepdims)
+
+
 class Jax(Backend):
     differentiates = True
     working_elements = 2**17
@@ -221,18 +227,9 @@ class Jax(Backend):
     def reduce(self, add: Callable[[T, T], T], terms: T, axis: int) -> T:
         return products.reduce(add, terms, axis)
 
-    def sum(self, x: Array, *, axis: Any = None, keepdims: bool = False) -> Array:
-        return jnp.sum(x, axis, keepdims=True) if keepdims else _reduced(jnp.sum, lax.add, x, axis)
-
-    def max(self, x: Array, *, axis: Any = None, keepdims: bool = False) -> Array:
-        return jnp.max(x, axis, keepdims=True) if keepdims else _reduced(jnp.max, lax.max, x, axis)
-
-    def all(self, x: Array, *, axis: Any = None, keepdims: bool = False) -> Array:
-        return (
-            jnp.all(x, axis, keepdims=True)
-            if keepdims
-            else _reduced(jnp.all, jnp.logical_and, x, axis)
-        )
+    sum = staticmethod(functools.partial(_reduced, jnp.sum, lax.add))
+    max = staticmethod(functools.partial(_reduced, jnp.max, lax.max))
+    all = staticmethod(functools.partial(_reduced, jnp.all, jnp.logical_and))
 
     def segment_sum(self, values: Array, slots: Array) -> Array:
         return jax.ops.segment_sum(values, slots, len(slots), indices_are_sorted=True)
@@ -296,12 +293,6 @@ class JaxOnAccelerator(Jax):
     working_elements = 2**28
     blocks_at_once = math.inf
     fused_columns = 4  # A reduction keeps each of its outputs in shared memory.
-
-
-def _reduced(whole: Callable[..., Array], pair: Callable[..., Array], x: Array, axis: Any) -> Array:
-    if isinstance(axis, int) and 0 < x.shape[axis] <= _UNROLLED:
-        return functools.reduce(pair, jnp.unstack(x, axis=axis))
-    return whole(x, axis)
 
 
 def backend_for(*arrays: Array) -> Jax:
