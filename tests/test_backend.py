@@ -81,7 +81,7 @@ def test_map_fits_covers_uneven_tiles_and_keeps_shared_axes(xp):
     tree_map(lambda a, b: assert_close(a, b, 0), tiled, (a * 2, shared))
 
 
-@pytest.mark.parametrize("chosen", [[], [4], [0, 2, 3, 5, 6]])
+@pytest.mark.parametrize("chosen", [[], [0], [4], [0, 2, 3, 5, 6], [*range(7)]])
 def test_redo_replaces_the_chosen_positions(xp, chosen):
     new, flags = normal(2, 7), np.isin(np.arange(14).reshape(2, 7), chosen)
     given = xp.asarray(new)

@@ -195,7 +195,7 @@ class Backend:
         """Replace `old` by new results, at the positions along an axis where any flag is set.
 
         `compute` gets `size` positions at a time, and what `old` holds there. Where shapes are
-        fixed, positions with no flag fill up the last lot, and their results are stored too.
+        fixed, a lone lot is computed and stored whole, with its positions that have no flag.
         """
         chosen = self.any(flags, axis=tuple(i for i in range(flags.ndim) if i != axis))
         if not self.any(chosen):

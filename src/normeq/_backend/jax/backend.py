@@ -21,11 +21,7 @@ _ENTRYWISE = 6  # Up to here, a fit is solved entry by entry...
 _MANY_FITS = 1024  # ...if there are enough of them to repay the compiling.
 _LOOPED_ENTRIES = 2**17  # Up to here, a loop beats LAPACK, whose threads then spin for a while.
 
-_DISTINCT: Any = {
-    "unique_indices": True,
-    "mode": "promise_in_bounds",
-    "wrap_negative_indices": False,
-}
+_DISTINCT: Any = {"unique_indices": True, "wrap_negative_indices": False}
 
 
 def _reduced(whole: Any, pair: Any, x: Array, *, axis: Any = None, keepdims: bool = False) -> Array:
@@ -182,24 +178,27 @@ class Jax(Backend):
 
         def step(state: tuple[Array, Array, T]) -> tuple[Array, Array, T]:
             left, positions, results = state
-            index = (slice(None),) * axis + (positions,)
+            # Positions with no flag left fill up the last step. Their results go out of bounds.
+            stored = jnp.where(left[positions] > 0, positions, positions + len(left))
+            before = (slice(None),) * axis
 
             def pick(a: Array) -> Array:
-                return a.at[index].get(**_DISTINCT) if a.shape[axis] > 1 else a
+                if a.shape[axis] == 1:
+                    return a
+                return a.at[*before, positions].get(mode="promise_in_bounds", **_DISTINCT)
 
             def put(a: Array, new: Array) -> Array:
-                return a.at[index].set(new, **_DISTINCT) if a.shape[axis] > 1 else new
+                if a.shape[axis] == 1:
+                    return new
+                return a.at[*before, stored].set(new, mode="drop", **_DISTINCT)
 
             new = compute(pick, jax.tree.map(pick, results))  # Reading `old` would copy it.
-            return *upcoming(left.at[positions].set(0, **_DISTINCT)), jax.tree.map(
-                put, results, new
-            )
+            return upcoming(left.at[positions].set(0), jax.tree.map(put, results, new))
 
-        def upcoming(left: Array) -> tuple[Array, Array]:
-            """Positions with no flag fill up the last step."""
-            return left, lax.top_k(left, size)[1]
+        def upcoming(left: Array, results: T) -> tuple[Array, Array, T]:
+            return left, lax.top_k(left, size)[1], results
 
-        start = *upcoming(chosen.astype(jnp.float32)), old
+        start = upcoming(chosen.astype(jnp.float32), old)
         return self._while(lambda state: state[0][state[1][0]] > 0, step, start)[2]
 
     def fold_blocks(
