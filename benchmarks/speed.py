@@ -1,10 +1,13 @@
 """normeq beside each case's peer: `python -m benchmarks.speed [--on numpy] [case ...]`."""
 
 import sys
+import timeit
 import warnings
 
 import numpy as np
 import statsmodels.api  # noqa: F401  It sets warning filters, so it has to come before ours.
+
+import normeq
 
 from .cases import CASES, GPU_CASES
 from .peers import MAIN, OTHERS, as_terms
@@ -28,10 +31,23 @@ def shortfall(X, y, ours, theirs):
     return " (wrong)" if excess > 1000 * tol else ""
 
 
+def first_calls(X, y):
+    """The seconds of a first eager fit, and of a first one under jit, with nothing compiled."""
+    import jax
+
+    data = jax.block_until_ready(jax.device_put((X, y)))
+    cells = []
+    for call in (lambda: jax.block_until_ready(normeq.fit(*data)), MAIN["jax"][0](X, y)):
+        jax.clear_caches()
+        cells.append(f"{timeit.timeit(call, number=1):.1f}")
+    return cells
+
+
 def run(case, library, args):
     """Print one row, and return whether the case reached its floor."""
     X, y = (a.astype(args.dtype, copy=False) for a in case.make(np.random.default_rng(0)))
-    (terms, *_), first, our_time = measure(MAIN[library][0](X, y))
+    compiling = first_calls(X, y) if library == "jax" and not args.others else []
+    (terms, *_), _, our_time = measure(MAIN[library][0](X, y))
 
     def timed(prepare, repeat, is_fit=True):
         try:
@@ -44,7 +60,7 @@ def run(case, library, args):
     peer_time, peer_cell = timed(MAIN[library][1], 5)
     ratio, (floor, goal) = peer_time / our_time, case.targets[library]
     cells = [milliseconds(our_time), peer_cell, f"**{ratio:.3g}**", f"{floor} / {goal}"]
-    cells += [f"{first:.1f}"] * (library == "jax")
+    cells += compiling
     for name, prepare in OTHERS[library].items() if args.others else ():
         cells.append(timed(prepare, 1, name != "one read")[1])
     print_row(case.name, *cells)
@@ -66,7 +82,8 @@ def main():
 
             jax.config.update("jax_enable_x64", True)
             jax.config.update("jax_default_device", jax.devices("gpu" if args.gpu else "cpu")[0])
-        more = ["first call, s"] * (library == "jax") + list(OTHERS[library]) * args.others
+        firsts = ["first eager call, s", "first under jit, s"] * (library == "jax")
+        more = OTHERS[library] if args.others else firsts
         print_header(f"{library}, {args.dtype}", "normeq", "peer", "ratio", "floor / goal", *more)
         for case in CASES + GPU_CASES * args.gpu:
             if library in case.targets and case.name in args.names and not run(case, library, args):
