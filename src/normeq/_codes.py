@@ -29,9 +29,8 @@ def read_codes(
         if backend_of(values).namespace is not xp.namespace:
             values = backend_of(values).to_numpy(values)
         elif xp.isdtype(values.dtype, ("integral", "bool")):
-            return xp.astype(values, integer) - (
-                xp.min(values) if relative and values.shape[-1] else 0
-            )
+            first = xp.min(values) if relative and values.shape[-1] else 0
+            return xp.astype(values, integer) - first
         else:
             raise TypeError(f"{name} must hold integers, not {values.dtype}.")
     is_missing = np.isnan(values) | (False if mask is None else mask)
@@ -39,10 +38,8 @@ def read_codes(
     if values.dtype.kind == "f" and not (np.isfinite(known) & (known == np.round(known))).all():
         raise TypeError(f"{name} must hold integers, and some of its values are not whole.")
     least = int(known.min()) if relative and known.size else 0
-    if (
-        known.size
-        and max(int(known.max()) - least, least - int(known.min())) > xp.iinfo(integer).max
-    ):
+    reach = max(int(known.max()) - least, least - int(known.min())) if known.size else 0
+    if reach > xp.iinfo(integer).max:
         raise ValueError(f"{name} is too large for {integer}. Number its values from 0.")
     values = np.where(is_missing, -1, np.where(is_missing, least, values).astype(np.int64) - least)
     return xp.asarray(values, dtype=integer, device=xp.device(like))
@@ -103,22 +100,18 @@ def _within_range(xp: Backend, rows: Rows, name: str, codes: Array, limit: int |
     if xp.is_traced(outside):
         w = ~outside if rows.w is None else xp.where(outside, xp.zeros_like(rows.w), rows.w)
         return replace(rows, w=w)
-    if xp.may_be_any(outside):
-        w = rows.block(xp, 0, 1, rows.n).w
-        if w is None or xp.may_be_any(outside & (w.mT != 0)):
-            values = xp.to_numpy(codes)
-            row = np.argwhere(
-                xp.to_numpy(outside if w is None or xp.is_traced(w) else outside & (w.mT != 0))
-            )[0]
-            value = values[tuple(np.minimum(row, np.subtract(values.shape, 1)))]
-            allowed = (
-                "known"
-                if name == "time"
-                else "from 0 " + ("up" if limit is None else f"to {limit - 1}")
-            )
-            found = "-1 or missing" if value == -1 else value
-            raise ValueError(
-                f"{name} must be {allowed}, but that of row {row[-2]} is {found}. "
-                "To leave a row out, give it a weight of 0."
-            )
-    return rows
+    if not xp.may_be_any(outside):
+        return rows
+    w = rows.block(xp, 0, 1, rows.n).w
+    if w is not None and not xp.is_traced(w):
+        outside = outside & (w.mT != 0)
+    if not xp.may_be_any(outside):
+        return rows
+    values, row = xp.to_numpy(codes), np.argwhere(xp.to_numpy(outside))[0]
+    value = values[tuple(np.minimum(row, np.subtract(values.shape, 1)))]
+    span = "from 0 up" if limit is None else f"from 0 to {limit - 1}"
+    allowed, found = "known" if name == "time" else span, "-1 or missing" if value == -1 else value
+    raise ValueError(
+        f"{name} must be {allowed}, but that of row {row[-2]} is {found}. "
+        "To leave a row out, give it a weight of 0."
+    )

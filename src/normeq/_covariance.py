@@ -1,6 +1,7 @@
 """The choices for `cov` that take arguments."""
 
 import numbers
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 from ._backend import record, static
@@ -44,6 +45,18 @@ class NeweyWest:
 
 
 Covariance: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3"] | Cluster | NeweyWest
+
+
+def key_of(cov: Any) -> Any:
+    """The rows' clusters or periods, or None."""
+    return cov.codes if isinstance(cov, Cluster) else getattr(cov, "time", None)
+
+
+def keyed(cov: Any, key: Any) -> Any:
+    """The same covariance, with these clusters or periods if it takes any."""
+    if isinstance(cov, Cluster):
+        return replace(cov, codes=key)
+    return replace(cov, time=key) if isinstance(cov, NeweyWest) else cov
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

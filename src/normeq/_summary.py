@@ -55,7 +55,7 @@ def _of_one(fit: "Fit", terms: list[str]) -> Iterator[str | Table]:
     lines = [
         f"R-squared: {number(value(fit.r2), 4)}{'' if model.has_intercept else ' (uncentred)'}"
     ]
-    if model.has_ridge or model.minimum_norm:
+    if not model.has_inference:
         rows = zip(terms, map(number, estimates(fit).ravel()), strict=True)
         yield Table(["", "Estimate"], list(rows))
     else:
@@ -116,7 +116,7 @@ def _of_many(fit: "Fit", terms: list[str]) -> Iterator[str | Table]:
 
 def _title(fit: "Fit") -> str:
     model = fit._fitted.model
-    if model.has_ridge or model.minimum_norm:
+    if not model.has_inference:
         return "Ridge regression" if model.has_ridge else "Least squares, slopes of minimum norm"
     errors = {"cluster": "clustered", "Newey-West": f"Newey-West ({model.lags} lags)"}
     return f"Least squares, {errors.get(model.cov, model.cov)} standard errors"
@@ -132,6 +132,6 @@ def _rows(fit: "Fit") -> str:
 def estimates(fit: "Fit") -> Any:
     """The terms, `(*S, p)`, in NumPy."""
     intercept, coef = map(fit._xp.to_numpy, (fit.intercept, fit.coef))
-    return np.concatenate([intercept[..., None], coef], axis=-1)[
-        ..., int(not fit._fitted.model.has_intercept) :
-    ]
+    if not fit._fitted.model.has_intercept:
+        return coef
+    return np.concatenate([intercept[..., None], coef], axis=-1)

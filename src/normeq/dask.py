@@ -15,7 +15,7 @@ from ._core import sandwich
 from ._core.solve import Solution
 from ._core.source import Block
 from ._core.whitening import whitened
-from ._covariance import Cluster, NeweyWest
+from ._covariance import NeweyWest, key_of, keyed
 from ._extras import extra
 from ._inputs import read_data
 from ._options import Keywords, Options, read_options
@@ -52,17 +52,15 @@ def fit(X: Any, y: Any, **options: Unpack[Keywords]) -> Fit:
     checked = read_options(**options)
     if not is_dask_collection(X):
         raise TypeError(f"X is a {type(X).__name__}, not a dask collection. Use normeq.fit.")
-    key = getattr(checked.cov, "codes", getattr(checked.cov, "time", None))
+    key = key_of(checked.cov)
     if getattr(key, "ndim", 1) > 1:
         raise ValueError("With dask, cluster codes and times must have one axis, that of the rows.")
     over_chunks = mapper({"X": X, "y": y, "weights": checked.weights, "The codes or times": key})
-    light = checked._replace(weights=None, ridge=None, cov=_with(checked.cov, None))
+    light = checked._replace(weights=None, ridge=None, cov=keyed(checked.cov, None))
 
     def total(function: Callable[..., Any], combine: Callable[[Any, Any], Any], *args: Any) -> Any:
-        parts, merge = (
-            over_chunks(functools.partial(function, light, *args)),
-            delayed(functools.reduce),
-        )
+        parts = over_chunks(functools.partial(function, light, *args))
+        merge = delayed(functools.reduce)
         while len(parts) > 1:
             parts = [merge(combine, parts[i : i + _FAN_IN]) for i in range(0, len(parts), _FAN_IN)]
         return parts[0].compute()
@@ -71,10 +69,8 @@ def fit(X: Any, y: Any, **options: Unpack[Keywords]) -> Fit:
     if checked.model.cov == "classical":
         return result
     axis = len(result.shape) - result._layout.target_axes
-    s, model = (
-        with_one_target_axis(NUMPY, result._fitted.solution, axis, result.shape[axis:]),
-        checked.model,
-    )
+    s = with_one_target_axis(NUMPY, result._fitted.solution, axis, result.shape[axis:])
+    model = checked.model
     with np.errstate(all="ignore"):
         correction = None
         if sandwich.needs_double_words(NUMPY, s).any():
@@ -111,7 +107,7 @@ def _then(earlier: Any, later: Any) -> Any:
 
 
 def _block(options: Options, X: Any, y: Any, w: Any, key: Any) -> Block:
-    rows = with_key(NUMPY, read_data(X, y, w, options.missing).rows, _with(options.cov, key), X)
+    rows = with_key(NUMPY, read_data(X, y, w, options.missing).rows, keyed(options.cov, key), X)
     if isinstance(options.cov, NeweyWest) and rows.key is not None:
         # Periods are counted from each chunk's first, and must be comparable between chunks.
         times = operand_of("time", key).values
@@ -119,9 +115,3 @@ def _block(options: Options, X: Any, y: Any, w: Any, key: Any) -> Block:
         rows = replace(rows, key=rows.key + (int(known.min()) if known.size else 0))
     rows = rows.with_a_row(NUMPY)
     return rows.block(NUMPY, 0, 1, rows.n)
-
-
-def _with(cov: Any, key: Any) -> Any:
-    if isinstance(cov, Cluster):
-        return replace(cov, codes=key)
-    return replace(cov, time=key) if isinstance(cov, NeweyWest) else cov

@@ -24,6 +24,11 @@ class Model:
     cov: str = static(default="classical")  # Or "HC0" to "HC3", "cluster" or "Newey-West".
     lags: int = static(default=0)
 
+    @property
+    def has_inference(self) -> bool:
+        """A ridge biases the slopes, and the data does not determine those of minimum norm."""
+        return not (self.has_ridge or self.minimum_norm)
+
 
 @record
 class Design:

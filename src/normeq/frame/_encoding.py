@@ -73,9 +73,8 @@ class Side:
                 values = stateful_eval(
                     factor, scope, None, dict(self.spec.transform_state), self.spec
                 )
-                if new := set(pd.Series(np.asarray(values)).dropna().unique()) - set(
-                    state["categories"]
-                ):
+                seen = pd.Series(np.asarray(values)).dropna().unique()
+                if new := set(seen) - set(state["categories"]):
                     raise unseen_level(factor, new.pop(), state["categories"])
 
     def _read(self, data: Columns, name: str, rows: Array) -> Any:

@@ -1,6 +1,5 @@
 """`frame.fit`."""
 
-import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import Any, Literal
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from .. import _fit as arrays
 from .._backend import Array
-from .._covariance import Cluster, NeweyWest
+from .._covariance import NeweyWest, key_of, keyed
 from .._options import read_options
 from ._columns import Columns
 from ._encoding import Side, from_formula, from_names
@@ -55,7 +54,7 @@ def fit(
         )
     if window is None and (order_by is not None or min_obs is not None):
         raise TypeError("order_by and min_obs are for rolling fits; give window too.")
-    key = getattr(checked.cov, "codes", getattr(checked.cov, "time", None))
+    key = key_of(checked.cov)
     by = _as_list(by)
     others = [name for name in (*by, weights, order_by, key) if name is not None]
     response, predictors = _sides(table, formula, y, x, others, checked.model.has_intercept)
@@ -84,18 +83,13 @@ def fit(
     codes = None if key is None else _codes(table, checked.cov, key)
 
     def options_for(rows: Any) -> dict[str, Any]:
-        if codes is None:
-            return options
-        field = "codes" if isinstance(checked.cov, Cluster) else "time"
-        return options | {"cov": dataclasses.replace(checked.cov, **{field: codes[rows]})}  # type: ignore[type-var]
+        return options if codes is None else options | {"cov": keyed(checked.cov, codes[rows])}
 
     groups = Keys(table, by)
     if window is not None:
         order = _order(table, order_by)
-        group, length = (
-            np.where(order < 0, -1, groups.codes),
-            None if window == "expanding" else window,
-        )
+        group = np.where(order < 0, -1, groups.codes)
+        length = None if window == "expanding" else window
         result = fit_windows(X, Y, w, group, order, length, min_obs, options_for)
     elif by:
         result = arrays.fit_groups(
@@ -106,9 +100,8 @@ def fit(
             X, Y, weights=None if w is is_complete and w.all() else w, **options_for(...)
         )
     roles = Roles(response, predictors, has_targets, weights, by, window is not None, order_by)
-    is_dropped = ~is_complete | (
-        (w != 0) & np.isnan(X.sum(axis=1) + Y.T).reshape(-1, len(w)).all(axis=0)
-    )
+    became_nan = np.isnan(X.sum(axis=1) + Y.T).reshape(-1, len(w)).all(axis=0)
+    is_dropped = ~is_complete | ((w != 0) & became_nan)
     return Model(result, table, roles, groups, int(np.count_nonzero(is_dropped)))
 
 

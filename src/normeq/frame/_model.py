@@ -90,17 +90,12 @@ class Model:
         else:
             predicted = self.fit.predict(X, groups=np.maximum(which, 0) if roles.by else None)
         predicted[which < 0] = np.nan
-        columns = dict(
-            zip(
-                roles.response.names,
-                predicted.reshape(len(X), len(roles.response.names)).T,
-                strict=True,
-            )
-        )
+        names = roles.response.names
+        columns = dict(zip(names, predicted.reshape(len(X), len(names)).T, strict=True))
         found = table.native([], which, columns)
         if (index := nw.maybe_get_index(table.frame)) is not None:
             found.index = index
-        return found if roles.has_targets else found[roles.response.names[0]]
+        return found if roles.has_targets else found[names[0]]
 
     def summary(self) -> Summary:
         """`Fit.summary`, with the names of the terms."""
@@ -124,8 +119,7 @@ class Model:
 
     @property
     def _infers(self) -> bool:
-        model = self.fit._fitted.model
-        return not (model.has_ridge or model.minimum_norm)
+        return self.fit._fitted.model.has_inference
 
     def _encoded(self, table: Columns, side: Side) -> Array:
         rows = table.complete(side.columns)

@@ -51,9 +51,8 @@ def coefficients(fit: Any, names: Sequence[Any] | None = None, *, level: float =
     series, count = list(dict.fromkeys(labels)), 0
     for label, colour in zip(series, COLOURS, strict=False):
         rows = np.flatnonzero(np.array(labels) == label)
-        rows = rows[np.argsort(time[1][rows], kind="stable")][
-            _evenly(len(rows), MOST_POINTS // min(len(series), 5))
-        ]
+        rows = rows[np.argsort(time[1][rows], kind="stable")]
+        rows = rows[_evenly(len(rows), MOST_POINTS // min(len(series), 5))]
         count += len(rows)
         for j, term in enumerate(terms):
             figure.add_trace(band(time[1][rows], lower[rows, j], upper[rows, j], colour), j + 1, 1)
@@ -91,10 +90,8 @@ def _laid_out(fit: Any, names: Any) -> tuple[Fit, list[str], list[str], tuple[st
         elif roles.is_rolling:
             time = "row", np.arange(len(stats)) // len(roles.response.names)
         fit, names = fit.fit, roles.predictors.names if names is None else names
-    labels = [", ".join(map(str, key)) for key in zip(*keys, strict=True)] or [""] * math.prod(
-        fit.shape
-    )
-    return fit, term_names(fit, names), labels, time
+    labels = [", ".join(map(str, key)) for key in zip(*keys, strict=True)]
+    return fit, term_names(fit, names), labels or [""] * math.prod(fit.shape), time
 
 
 def _whiskers(labels: list[str], estimate: Array, lower: Array, upper: Array) -> go.Scatter:

@@ -89,8 +89,7 @@ def plane(
         figure.update_layout(margin={"l": 0, "r": 0, "b": 0})
         figure.update_scenes(aspectmode="cube", camera_eye={"x": 1.2, "y": -1.9, "z": 0.6}, **scene)
     else:
-        model = data.fit._fitted.model
-        if not (model.has_ridge or model.minimum_norm):
+        if data.fit._fitted.model.has_inference:
             figure.add_trace(band(mesh[0], *data.fit.interval(grid), COLOURS[1]))
         figure.add_scatter(x=points[0], y=points[1], name="data", **DOTS)
         figure.add_scatter(x=mesh[0], y=fitted, name="fit", mode="lines", line_color=COLOURS[1])
