@@ -23,7 +23,7 @@ def stream():
     (members, _), _, in_memory = measure(lambda: whole(normeq.fit(X, y)))
     for parts in (1, 4):
         chunks = list(zip(np.split(X, parts), np.split(y, parts), strict=True))
-        fit, _, seconds = measure(lambda chunks=chunks: normeq.fit_chunks(chunks * 100), 1)
+        fit, _, seconds = measure(lambda chunks=chunks: normeq.fit_chunks(chunks * 100))
         np.testing.assert_allclose(fit.check().coef, members[0], rtol=1e-10)
         name = f"100 million rows by 16, in chunks of {len(y) // parts:,}: time over that of `fit`"
         yield name, seconds / 100 / in_memory, 1.5
