@@ -224,6 +224,21 @@ def test_a_dummy_variable_trap_needs_no_double_words(xp, weighted, noise, monkey
     assert np.flatnonzero(~estimable).tolist() == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.only("numpy", "strict", "torch")
+@pytest.mark.parametrize("failed", [slice(None, -3), slice(3, None)])
+def test_a_repeated_column_is_found_whichever_targets_fail(xp, failed, monkeypatch):
+    monkeypatch.setattr("normeq._backend.generic.Backend.solved_elements", 100)
+    monkeypatch.setattr("normeq._backend.numpy.NumPy.solved_elements", 100)
+    X, y = problem(targets=(100,))
+    y[0, failed] = np.nan
+    with warnings.catch_warnings(action="ignore"):
+        fit = xp.fit(np.column_stack([X, X[:, 0]]), y)
+    expected = np.where(np.isnan(y[0]), Status.NONFINITE, Status.RANK_DEFICIENT)
+    assert host(fit.status).tolist() == expected.tolist()
+    for j in np.flatnonzero(~np.isnan(y[0])):
+        assert_close(host(fit.coef)[j], [*lstsq(X, y[:, j], np.ones(N))[1:], np.nan], xp.tol)
+
+
 def test_targets_that_share_x_but_not_their_rows(xp):
     X, y = problem(n=300, targets=(5,))
     X[:, 0] = np.arange(300) + (np.arange(300) > 290) * 1e6

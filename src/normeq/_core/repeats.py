@@ -9,18 +9,19 @@ from dataclasses import replace
 from .._backend import Array, Backend
 from .accuracy import in_range, promise
 from .equations import ROUNDING, Equations, normal_equations
-from .moments import centred, fast_sums, relative_weights
+from .moments import Moments, relative_weights
 from .solve import Model, Solution, solve
 from .source import Block, Plan, Source
 from .status import Status, flag
 
 
-def without_repeats(xp: Backend, rows: Source, model: Model, before: Solution) -> Solution:
+def without_repeats(
+    xp: Backend, rows: Source, moments: Moments, model: Model, before: Solution
+) -> Solution:
     """The fits with their suspect columns aliased; `INACCURATE` unless that is beyond doubt.
 
     How much work there is depends on the values, so it cannot be traced.
     """
-    moments = centred(xp, fast_sums(xp, rows))
     equations = normal_equations(xp, moments, has_intercept=model.has_intercept)
     factor, suspect = _factor_past_suspects(xp, equations)
     (columns,) = xp.nonzero(xp.any(suspect, axis=tuple(range(suspect.ndim - 1))))

@@ -125,7 +125,7 @@ class Fits(abc.ABC):
     def chunk(self, xp: Backend, axis: int) -> int:
         """How many positions along an axis to redo at once."""
         share = self.fits_in(xp.redone_elements, self.n) / max(math.prod(self.shape), 1)
-        return math.ceil(min(max(share, xp.least_redone), 1) * self.shape[axis])
+        return math.ceil(min(max(share, xp.least_redone), 1) * self.shape[axis]) or 1
 
 
 class Source(Fits):

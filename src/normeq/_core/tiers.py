@@ -35,9 +35,26 @@ def _fast(xp: Backend, rows: Fits, model: Model, ridge: Array | None) -> Solutio
     def of_fits(pick: Pick) -> Solution:
         some = rows.take(pick)
         sums = _sums(xp, some, wide=False)
-        return xp.for_each_fit(_solved, some.shape, some.k, sums, model, tree_map(pick, ridge))
+        s = xp.for_each_fit(_solved, some.shape, some.k, sums, model, tree_map(pick, ridge))
+        if ridge is None and isinstance(some, Source) and not xp.is_traced(s.status):
+            return _unrepeated(xp, some, sums, model, s)
+        return s
 
     return _in_tiles(xp, rows, ridge, of_fits, 1)
+
+
+def _unrepeated(xp: Backend, rows: Source, sums: Sums, model: Model, s: Solution) -> Solution:
+    """Look for repeated columns in the designs that are in doubt, while their sums are at hand."""
+    if not xp.may_be_any(~s.design.is_accurate):
+        return s
+    # The targets have no say, as tiles that share a design must all make the same of it.
+    flags = ~s.design.is_accurate & xp.all(xp.isfinite(s.design.spread), axis=-1)
+
+    def method(pick: Pick, before: Solution) -> Solution:
+        moments = centred(xp, tree_map(pick, sums))
+        return without_repeats(xp, rows.take(pick), moments, model, before)
+
+    return _redo(xp, flags, s, method, *rows.chunks(xp))
 
 
 def _extended(xp: Backend, rows: Fits, model: Model, ridge: Array | None) -> Solution:
@@ -48,13 +65,10 @@ def _extended(xp: Backend, rows: Fits, model: Model, ridge: Array | None) -> Sol
 
 
 def _mended(xp: Backend, rows: Any, model: Model, ridge: Any, solution: Solution) -> Solution:
-    """Try the cheaper remedies on the fits that are in doubt, and then double words."""
+    """Try refinement on the fits that are in doubt, and then double words."""
 
     def mend(pick: Pick, s: Solution) -> Solution:
         some, own_ridge = rows.take(pick), tree_map(pick, ridge)
-
-        def unrepeated(pick: Pick, before: Solution) -> Solution:
-            return without_repeats(xp, some.take(pick), model, before)
 
         def refined(pick: Pick, before: Solution) -> Solution:
             return refine(xp, some.take(pick), before, model)
@@ -62,11 +76,11 @@ def _mended(xp: Backend, rows: Any, model: Model, ridge: Any, solution: Solution
         def extended(pick: Pick, before: Solution) -> Solution:
             return _extended(xp, some.take(pick), model, tree_map(pick, own_ridge))
 
+        axis, _ = some.chunks(xp)
+        at_once = axis, s.status.shape[axis]  # These fits are one chunk already.
         if ridge is None and isinstance(some, Source):
-            if not xp.is_traced(s.status):
-                s = _redo(xp, _is_inaccurate(xp, s) & ~s.design.is_accurate, some, s, unrepeated)
-            s = _redo(xp, _is_inaccurate(xp, s) & s.coef_is_accurate, some, s, refined)
-        return _redo(xp, _is_inaccurate(xp, s), some, s, extended)
+            s = _redo(xp, _is_inaccurate(xp, s) & s.coef_is_accurate, s, refined, *at_once)
+        return _redo(xp, _is_inaccurate(xp, s), s, extended, *at_once)
 
     return xp.redo(_is_inaccurate(xp, solution), mend, solution, *rows.chunks(xp))
 
@@ -99,9 +113,10 @@ def _is_inaccurate(xp: Backend, solution: Solution) -> Array:
 def _redo(
     xp: Backend,
     flags: Array,
-    rows: Fits,
     old: Solution,
     method: Callable[[Pick, Solution], Solution],
+    axis: int,
+    size: int,
 ) -> Solution:
     """Apply a method to the flagged fits. Any others that it meets stay as they were."""
 
@@ -115,5 +130,4 @@ def _redo(
         )
         return replace(targets, design=design)
 
-    axis, _ = rows.chunks(xp)  # These fits are one chunk already.
-    return xp.redo(flags, compute, old, axis, flags.shape[axis])
+    return xp.redo(flags, compute, old, axis, size)
