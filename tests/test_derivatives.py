@@ -27,15 +27,14 @@ def derivatives(xp, function, args, directions):
     return gradient, torch.autograd.grad(gradient, args, directions)
 
 
-def check_derivatives(xp, function, args, directions=None, step=2e-3, tol=1e-6):
-    """Along a line through the arguments, by one-sided differences of sixth order."""
+def check_derivatives(xp, function, args, directions=None, reach=0.014, tol=1e-6):
+    """Along a line through the arguments, by a polynomial through values on one side of them."""
     rng = np.random.default_rng(5)
     directions = directions or [rng.uniform(0, 1, np.shape(a)) for a in args]
-    points = np.arange(8)
-    values = [
-        function(*(a + i * step * d for a, d in zip(args, directions, strict=True))) for i in points
-    ]
-    curve = np.polynomial.Polynomial.fit(points * step, values, 7)
+    # Evenly spaced points would magnify the values' rounding to the size of the tolerance.
+    points = reach * (np.polynomial.chebyshev.chebpts2(24) + 1) / 2
+    values = [function(*(a + t * d for a, d in zip(args, directions, strict=True))) for t in points]
+    curve = np.polynomial.Polynomial.fit(points, values, 7)
     found = derivatives(xp, function, args, directions)
     for order, parts in enumerate(found, 1):
         along = sum((host(part) * d).sum() for part, d in zip(parts, directions, strict=True))
