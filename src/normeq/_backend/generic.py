@@ -172,7 +172,9 @@ class Backend:
 
         def fill(corner: Shape) -> None:
             def store(whole: Array, part: Array) -> None:
-                whole[region(corner, whole)] = part
+                # What tiles share is taken from the first, whichever thread finishes last.
+                if not any(c and n == 1 for c, n in zip(corner, whole.shape, strict=False)):
+                    whole[region(corner, whole)] = part
 
             part = compute(lambda a: a[region(corner, a)])
             if not room:  # The first tile to finish shows the shapes; `setdefault` is atomic.
