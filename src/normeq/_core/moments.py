@@ -173,7 +173,8 @@ def _survey(xp: Backend, rows: Source) -> tuple[Anchor, Units]:
 
 def _wide_products(xp: Backend, block: Block, anchor: Anchor, units: Units) -> tuple[Wide, ...]:
     """With z = [1, x], the weighted sums of z z', z y and y² about the anchor."""
-    x = two_sum(block.x.mT / units.x[..., None], -anchor.x[..., None])  # (..., k, n)
+    columns = xp.columns_apart(block.x).mT  # (..., k, n)
+    x = two_sum(columns / units.x[..., None], -anchor.x[..., None])
     ones = xp.ones((*x.hi.shape[:-2], 1, x.hi.shape[-1]), dtype=x.hi.dtype, device=xp.device(x.hi))
     z = tree_map(lambda a, b: xp.concat([a, b], axis=-2), widened(xp, ones), x)
     v = two_sum(block.y / units.y[..., None], -anchor.y[..., None])

@@ -105,8 +105,10 @@ def slices(xp: Backend, a: Wide, axis: int) -> Array:
     for is_last in (False, False, True):
         unit = unit * 2.0**-bits
         lift = unit * (1.5 * 2.0 ** (_precision(a.hi) - 1))  # Floats near it are `unit` apart.
-        parts.append(((rest + a.lo if is_last else rest) + lift) - lift)
-        rest = rest - parts[-1]
+        part = (rest + a.lo if is_last else rest) + lift
+        part -= lift
+        parts.append(part)
+        rest = rest - part
     return xp.stack([*parts, rest + a.lo])
 
 
