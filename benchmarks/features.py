@@ -19,7 +19,7 @@ COLUMNS = list("abcd")
 
 def compared(label, ours, peer_name, peer, floor=None, scale=1, rtol=1e-7):
     """Print a row for a measured call and a peer that gives its first results."""
-    (found, _, our_time), (expected, _, peer_time) = ours, measure(peer, 5 if floor else 1)
+    (found, our_time), (expected, peer_time) = ours, measure(peer, 5 if floor else 1)
     np.testing.assert_allclose(np.asarray(found)[: len(expected)], expected, rtol, atol=rtol)
     ratio = peer_time * scale / our_time
     times = map(milliseconds, (our_time, peer_time * scale))

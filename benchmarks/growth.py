@@ -20,10 +20,10 @@ rng = np.random.default_rng(0)
 def stream():
     """It runs first, so that the peak memory of the process is its own."""
     X, y = normal(1_000_000, 16)(rng)
-    (members, _), _, in_memory = measure(lambda: whole(normeq.fit(X, y)))
+    (members, _), in_memory = measure(lambda: whole(normeq.fit(X, y)))
     for parts in (1, 4):
         chunks = list(zip(np.split(X, parts), np.split(y, parts), strict=True))
-        fit, _, seconds = measure(lambda chunks=chunks: normeq.fit_chunks(chunks * 100))
+        fit, seconds = measure(lambda chunks=chunks: normeq.fit_chunks(chunks * 100))
         np.testing.assert_allclose(fit.check().coef, members[0], rtol=1e-10)
         name = f"100 million rows by 16, in chunks of {len(y) // parts:,}: time over that of `fit`"
         yield name, seconds / 100 / in_memory, 1.5

@@ -47,11 +47,11 @@ def run(case, library, args):
     """Print one row, and return whether the case reached its floor."""
     X, y = (a.astype(args.dtype, copy=False) for a in case.make(np.random.default_rng(0)))
     compiling = first_calls(X, y) if library == "jax" and not args.others else []
-    (terms, *_), _, our_time = measure(MAIN[library][0](X, y))
+    (terms, *_), our_time = measure(MAIN[library][0](X, y))
 
     def timed(prepare, repeat, is_fit=True):
         try:
-            result, _, seconds = measure(prepare(X, y), repeat)
+            result, seconds = measure(prepare(X, y), repeat)
         except np.linalg.LinAlgError:
             return np.nan, "fails"
         note = shortfall(X, y, as_terms(terms), as_terms(result)) if is_fit else ""

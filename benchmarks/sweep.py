@@ -20,7 +20,7 @@ def ratio(library, n, k):
         return ""
     X, y = normal(n, k)(np.random.default_rng(0))
     timed = (measure(call(X, y), 2 if n * k > 1e7 else 5) for call in MAIN[library])
-    ((terms, *_), _, ours), (expected, _, peer) = timed
+    ((terms, *_), ours), (expected, peer) = timed
     return f"{peer / ours:.2g}{shortfall(X, y, as_terms(terms), as_terms(expected))}"
 
 

@@ -16,13 +16,13 @@ def whole(fit):
 
 
 def measure(call, repeat=5):
-    """The result, the seconds of the first call, and the best of `repeat` later ones."""
+    """The result of a first call, and the seconds of the best of `repeat` later ones."""
     time.sleep(0.2)  # The BLAS threads of whatever ran before spin for a while.
     start = time.perf_counter()
     result = call()
     first = time.perf_counter() - start
     number = 100 if (first < 0.1 or repeat > 1) and timeit.timeit(call, number=1) < 2e-3 else 1
-    return result, first, min(timeit.repeat(call, number=number, repeat=repeat)) / number
+    return result, min(timeit.repeat(call, number=number, repeat=repeat)) / number
 
 
 def chosen(parser, names):
