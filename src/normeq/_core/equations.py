@@ -38,6 +38,14 @@ class Elimination:
     rss: Array
 
 
+def stored_rounding(xp: Backend, rounding: float | tuple[float, ...], like: Array) -> Array | float:
+    """`Model.x_rounding` or `y_rounding`, but no less than that of the float type of `like`."""
+    least = ROUNDING * float(xp.finfo(like.dtype).eps)
+    if isinstance(rounding, float):
+        return max(rounding, least)
+    return xp.asarray([max(r, least) for r in rounding], dtype=like.dtype, device=xp.device(like))
+
+
 def normal_equations(xp: Backend, m: Moments, *, has_intercept: bool) -> Equations:
     """The equations that the moments pose."""
     x_mean, y_mean = m.x_offset + m.x_shift, m.y_offset + m.y_shift
