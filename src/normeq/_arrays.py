@@ -3,12 +3,16 @@
 import decimal
 import math
 import numbers
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import array_api_compat
 import numpy as np
 
 from ._backend import NUMPY, Array, Backend, DType, backend_of
+from ._core.equations import ROUNDING
+
+Rounding: TypeAlias = float | tuple[float, ...]
+"""The relative error to allow for in the stored values of all columns, or of each."""
 
 _REMEDIES = {
     "complex": "Fit its real and imaginary parts as separate columns or targets.",
@@ -61,6 +65,14 @@ def exact_below(xp: Backend, operand: Operand, dtype: DType) -> float:
     if xp.isdtype(source, "integral") and xp.iinfo(source).bits >= info.bits:
         return 2 / float(info.eps)
     return operand.exact_below
+
+
+def rounding_of(xp: Backend, dtype: DType) -> float:
+    """The relative error to allow for in values that were stored in this type."""
+    if not xp.isdtype(dtype, "real floating"):
+        return 0.0
+    info = xp.finfo(dtype)
+    return (ROUNDING if info.bits > 16 else 0.5) * float(info.eps)
 
 
 def operand_of(name: str, value: Any) -> Operand:

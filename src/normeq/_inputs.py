@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ._arrays import Operand, column_names, exact_below, float_type, operands
+from ._arrays import Operand, Rounding, column_names, exact_below, float_type, operands, rounding_of
 from ._backend import Array, Backend, DType, Shape, tree_map
 from ._core.casting import Cast
 from ._core.rows import Rows
@@ -20,6 +20,8 @@ class Data(NamedTuple):
     targets: Shape
     cast: Cast | None
     ridge: Array | None
+    x_rounding: Rounding
+    y_rounding: float
 
 
 class Expected(NamedTuple):
@@ -30,6 +32,7 @@ class Expected(NamedTuple):
     k: int
     targets: Shape
     columns: tuple[str, ...] | None
+    target_names: tuple[str, ...] | None = None
 
 
 def read_data(
@@ -42,6 +45,8 @@ def read_data(
     xp, given = operands(*like, X=X, y=y, **{n: a for n, a in optional.items() if a is not None})
     seen = {name: tuple(operand.values.shape) for name, operand in given.items()}
     x_shape = _design_shape(seen["X"]) if fitted is None else _new_shape(X, seen["X"], fitted)
+    if fitted is not None:
+        _check_names("y", y, fitted.target_names)
     y_shape, targets = _target_shape(seen, x_shape, fitted)
     x, y = _reshaped(xp, given["X"], x_shape), _reshaped(xp, given["y"], y_shape)
     w = Operand(None, None)
@@ -56,9 +61,8 @@ def read_data(
     if rows.design_shape[-1] > rows.k and rows.design_shape[-1] > 1:
         rows = replace(rows, shares_x=not xp.may_be_any(xp.run(_could_overflow, rows)))
     cast = Cast(*limits) if min(limits) < math.inf else None
-    return Data(
-        xp, rows, targets, cast, None if ridge is None else read_ridge(xp, given["ridge"], dtype)
-    )
+    ridge = None if ridge is None else read_ridge(xp, given["ridge"], dtype)
+    return Data(xp, rows, targets, cast, ridge, _rounding(xp, x, dtype), _rounding(xp, y, dtype))
 
 
 def read_ridge(xp: Backend, ridge: Operand, dtype: DType) -> Array:
@@ -71,18 +75,31 @@ def read_ridge(xp: Backend, ridge: Operand, dtype: DType) -> Array:
     return xp.astype(ridge.values, dtype)
 
 
-def read_new_rows(X: Any, fitted: Expected) -> tuple[Backend, Rows]:
+def read_new_rows(X: Any, fitted: Expected) -> tuple[Backend, Rows, Rounding]:
     """X alone, with NaN where it is masked, and zeros for y."""
     xp, given = operands(fitted.like, X=X)
     x, mask, _ = _reshaped(xp, given["X"], _new_shape(X, tuple(given["X"].values.shape), fitted))
     dtype = float_type(xp, x, fitted.like)
     x = x if mask is None else xp.where(mask, math.nan, xp.astype(x, dtype))
-    return xp, Rows(x, xp.run(_zeros_for_y, x), None, dtype)
+    return xp, Rows(x, xp.run(_zeros_for_y, x), None, dtype), _rounding(xp, given["X"], dtype)
 
 
 def broadcasts(a: Shape, b: Shape) -> bool:
     """Whether two shapes have one length, and differ only where one of them is 1."""
     return len(a) == len(b) and all(m == n or 1 in (m, n) for m, n in zip(a, b, strict=True))
+
+
+def _rounding(xp: Backend, operand: Operand, dtype: DType) -> float:
+    return max(rounding_of(xp, operand.values.dtype), rounding_of(xp, dtype))
+
+
+def _check_names(name: str, value: Any, fitted: tuple[str, ...] | None) -> None:
+    """Refuse a frame whose columns are not those that were fitted."""
+    if fitted is not None and (names := column_names(value)) not in (None, fitted):
+        raise ValueError(
+            f"{name} has the columns {names}, but the fit's are {fitted}. Select those, in "
+            "that order, or pass .to_numpy() to go by position."
+        )
 
 
 def _has_gaps(xp: Backend, y: Array) -> bool:
@@ -114,12 +131,8 @@ def _design_shape(shape: Shape) -> Shape:
 
 def _new_shape(X: Any, shape: Shape, fitted: Expected) -> Shape:
     """`(*batch, q, k)`. One fit also takes a batch of rows."""
-    batch, k, names = fitted.batch, fitted.k, column_names(X)
-    if None not in (names, fitted.columns) and names != fitted.columns:
-        raise ValueError(
-            f"X has the columns {names}, but the fit's are {fitted.columns}. Select those, in "
-            "that order, or pass .to_numpy() to go by position."
-        )
+    _check_names("X", X, fitted.columns)
+    batch, k = fitted.batch, fitted.k
     full = (*shape, 1) if len(shape) == 1 and k == 1 else shape
     full = (1,) * (len(batch) + 2 - len(full)) + full if len(full) > 1 else full
     if len(full) < 2 or full[-1] != k or (batch and not broadcasts(full[:-2], batch)):

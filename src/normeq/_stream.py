@@ -130,7 +130,7 @@ def moments(
         [2.]
     """
     model = read_options(missing=missing, precision=precision).model
-    xp, rows, targets, cast, _ = read_data(X, y, weights, missing)
+    xp, rows, targets, cast, *_ = read_data(X, y, weights, missing)
     rows = xp.constant(replace(rows, drop_y=missing == "drop"))  # Any later chunk may have gaps.
     found = lasting_moments(xp, rows.with_a_row(xp), model)
     return Moments(found, cast, targets, missing, model.extended, column_names(X))
