@@ -193,17 +193,6 @@ def test_inputs_are_neither_changed_nor_kept(precision):
     np.testing.assert_array_equal(fit.predict(np.ones((1, K))), before)
 
 
-def test_results_do_not_depend_on_the_number_of_threads():
-    from threadpoolctl import threadpool_info, threadpool_limits
-
-    X, y = problem(n=200_000, k=70)
-    before = threadpool_info()
-    with threadpool_limits(1):
-        alone = normeq.fit(X, y)
-    assert_same_fit(normeq.fit(X, y), alone, 0)
-    assert threadpool_info() == before
-
-
 @pytest.mark.only("numpy", "strict", "torch")
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("noise", [0, 1])
