@@ -15,7 +15,7 @@ from ._core.source import Block
 from ._core.status import has_failed
 from ._inference import Inference
 from ._outcome import raise_for, status_counts
-from ._selection import select
+from ._selection import select, selected_names
 from ._state import Layout
 from ._summary import Summary, summarise
 
@@ -151,8 +151,10 @@ class Fit(Inference):
 
     def select(self, index: Any) -> "Fit":
         """The fits at an index of `S`, by NumPy's rules: `fit.select(fit.r2 > 0.5)`."""
-        fitted, axes = select(self._xp, self._fitted, self.shape, self._layout.target_axes, index)
-        return Fit(fitted, replace(self._layout, target_axes=axes, kind="plain"))
+        xp, layout = self._xp, self._layout
+        fitted, axes = select(xp, self._fitted, self.shape, layout.target_axes, index)
+        names = selected_names(xp, layout.target_names, self.shape, index) if axes == 1 else None
+        return Fit(fitted, replace(layout, target_axes=axes, kind="plain", target_names=names))
 
     def check(self) -> "Fit":
         """This fit, if every status is `OK`.

@@ -34,7 +34,7 @@ def _reshaped(xp: Backend, tree: T, targets: _Targets) -> T:
 
 def select(xp: Backend, tree: T, shape: Shape, target_axes: int, index: Any) -> tuple[T, int]:
     """The fits at an index of `shape`, and how many of their axes are still targets."""
-    parts = tuple(_as_part(xp, part) for part in (index if isinstance(index, tuple) else (index,)))
+    parts = _parts(xp, index)
     stand_ins = tuple(np.zeros(p.shape, int) if xp.is_traced(p) else p for p in parts)
     try:
         new_shape = np.broadcast_to(False, shape)[stand_ins].shape
@@ -57,6 +57,26 @@ def select(xp: Backend, tree: T, shape: Shape, target_axes: int, index: Any) -> 
         )
 
     return tree_map(selected, tree), _target_axes(stand_ins, len(shape), target_axes)
+
+
+def selected_names(
+    xp: Backend, names: tuple[str, ...] | None, shape: Shape, index: Any
+) -> tuple[str, ...] | None:
+    """The names along the last axis of the fits at an index, from those along that of `shape`.
+
+    They are None where the index is traced, or leaves the fits without one name for each target.
+    """
+    parts = _parts(xp, index)
+    if names is None or shape[-1:] != (len(names),) or any(map(xp.is_traced, parts)):
+        return None
+    chosen = np.broadcast_to(np.arange(len(names)), shape)[parts]
+    if not chosen.size or (chosen != (first := chosen[(0,) * (chosen.ndim - 1)])).any():
+        return None
+    return tuple(names[i] for i in first)
+
+
+def _parts(xp: Backend, index: Any) -> tuple[Any, ...]:
+    return tuple(_as_part(xp, part) for part in (index if isinstance(index, tuple) else (index,)))
 
 
 def _as_part(xp: Backend, part: Any) -> Any:

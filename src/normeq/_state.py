@@ -26,6 +26,8 @@ class Layout:
     kind: str = static()  # "plain"; or what the last batch axis is: "groups" or "rolling".
     missing: str = static()
     columns: tuple[str, ...] | None = static()
+    target_names: tuple[str, ...] | None = static(default=None)  # Of a frame y, in its order.
+    has_weights: bool = static(default=False)  # Other than a mask.
 
 
 class State:
