@@ -161,3 +161,23 @@ def test_close_fits_keep_their_sigma(xp, noise):
     X, wobble = problem()
     y = xp.stored(1 + X @ [2, -3] + noise * np.sin(1000 * wobble))
     exact.assert_promise(xp.fit(X, y).check(), X, y)
+
+
+@pytest.mark.float64
+@pytest.mark.parametrize("unit", [1e-45, 1e-58, 1e50])
+@pytest.mark.parametrize("precision", ["auto", "extended"])
+def test_float64_weights_may_be_beyond_the_range_of_float32_data(xp, unit, precision):
+    X, y = (a.astype(np.float32) for a in problem())
+    w = unit * some_weights(N)
+    w[3] = 1e-300
+    fit = xp.fit(X, y, weights=w, precision=precision).check()
+    assert (host(fit.n_obs), host(fit.sigma).dtype) == (N, np.float32)
+    exact.assert_promise(fit, X, y, w)
+
+
+@pytest.mark.float64
+def test_weights_that_put_sigma_out_of_range_leave_the_slopes_right(xp):
+    X, y = (a.astype(np.float32) for a in problem())
+    fit = xp.fit(X, y, weights=1e-200 * some_weights(N))
+    assert host(fit.status) == Status.INACCURATE
+    assert_close(fit.coef, exact.solve(X, y, some_weights(N)).beta[1:].astype(float), 1e-4)

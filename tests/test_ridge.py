@@ -96,3 +96,39 @@ def test_minimum_norm_leaves_full_rank_fits_alone_in_any_units():
     assert_same_fit(fit.select([1, 2]), normeq.fit(X[1:], y[1:]), 1e-13)
     slope, other = normeq.fit(X[0, :, 1:], y[0]).coef
     np.testing.assert_allclose(fit.coef[0], [slope / 2, slope / 2, other], rtol=1e-11)
+
+
+def exact_minimum_norm(basis, mix, y):
+    """The slopes of least norm on the columns `basis @ mix`, in rational arithmetic."""
+    mix = exact.rational(mix)
+    return (mix.T @ exact.inverse(mix @ mix.T) @ exact.solve(basis, y).beta[1:]).astype(float)
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [
+        [[2**-7, 0, 0], [0, 2**30, 2**31]],
+        [[2**-20, 2**20, 2**20, 0], [0, 0, 0, 1]],
+        [[2**20, 2**-20, 0, 0], [0, 0, 2**-30, 3 * 2**10]],
+        [[1, 0, 1, 2**12], [0, 2**-6, 2**-6, 0]],
+    ],
+)
+@pytest.mark.parametrize("dtype", [pytest.param(np.float64, marks=pytest.mark.float64), np.float32])
+@pytest.mark.parametrize("streamed", [False, True])
+def test_minimum_norm_with_dependent_columns_in_unequal_units(xp, mix, dtype, streamed):
+    basis, y = (np.round(64 * a) / 64 for a in problem())
+    X, y = (basis @ mix).astype(dtype), y.astype(dtype)
+    if streamed:
+        fit = xp.call(normeq.moments, X, y).fit(singular="minimum_norm")
+    else:
+        fit = xp.fit(X, y, singular="minimum_norm")
+    spread, tol = X.std(axis=0, dtype=float), 1e-11 if dtype == np.float64 else 1e-4
+    assert_close(host(fit.check().coef) * spread, exact_minimum_norm(basis, mix, y) * spread, tol)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_minimum_norm_with_many_more_columns_than_rows(dtype):
+    X, y = problem(n=40, k=150)
+    fit = normeq.fit(X.astype(dtype), y.astype(dtype), singular="minimum_norm").check()
+    expected = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), rcond=1e-10)[0]
+    assert_close(fit.coef, expected, 1e-11 if dtype == np.float64 else 1e-4)

@@ -74,7 +74,6 @@ def judge(
 
     rounding = (ROUNDING * eps) ** 2 * (xp.sum(terms, axis=-1) + y_squares)
     rss_holds = own_reach <= xp.maximum(2 * allowed.stderr * rss, rounding)
-    rss_holds = rss_holds | (noise.level <= (2 * ROUNDING * eps) ** 2)  # Double words throughout.
     return Verdict(design_holds, design_holds & coef_holds & y_in_range, rss_holds)
 
 
@@ -89,8 +88,7 @@ def _reach_of_inverse(xp: Backend, factor: Array, variance: Array, noise: Array)
 def _is_clear_of_aliasing(xp: Backend, eq: Equations, factor: Array, rank_tol: float) -> Array:
     """Whether each column passes the test in `by_elimination` with room to spare."""
     # The square of a sum of k terms is at most k times the sum of their squares.
-    rounding = factor.shape[-1] * (ROUNDING * float(xp.finfo(factor.dtype).eps)) ** 2
-    is_clear = rounding * xp.matvec((factor * factor).mT, eq.stored) < 0.99
+    is_clear = factor.shape[-1] * xp.matvec((factor * factor).mT, eq.rounding) < 0.99
     if rank_tol:
         return is_clear & (rank_tol**2 * xp.diagonal(factor) ** 2 * eq.stored < 0.99)
     return is_clear
@@ -98,9 +96,8 @@ def _is_clear_of_aliasing(xp: Backend, eq: Equations, factor: Array, rank_tol: f
 
 def _aliasing_is_certain(xp: Backend, eq: Equations, solved: Elimination, rank_tol: float) -> Array:
     """Whether the noise is too small to have made a column look aliased."""
-    relations, norm = xp.abs(solved.factor).mT, xp.sqrt(eq.stored)
-    rounding = ROUNDING * float(xp.finfo(norm.dtype).eps) * xp.matvec(relations, norm)
-    floor = xp.maximum(rounding, rank_tol * norm)
+    relations = xp.abs(solved.factor).mT
+    floor = xp.maximum(xp.matvec(relations, xp.sqrt(eq.rounding)), rank_tol * xp.sqrt(eq.stored))
     return xp.all(~solved.aliased | (xp.matvec(relations**2, eq.noise.x) <= floor**2), axis=-1)
 
 

@@ -7,7 +7,8 @@ from .rows import Rows
 from .source import Block, Fold, Plan, Source
 from .status import Status, flag
 
-_IN_LONG_BLOCKS = Plan(2**14, copies=1 / 4, raw=True)
+# In float32, longer blocks would cost the sum of the weights' logs its digits.
+_BLOCK_ROWS = {64: 2**14, 32: 2**10}
 
 
 @record
@@ -24,13 +25,13 @@ class Anchor:
 
     x: Array  # (..., k)
     y: Array
-    root_unit: Array  # A power of two near the root of the largest weight.
+    root_unit: Array  # A power of two near the root of the largest weight, in its type.
     count: Array
     status: Array  # What the weights alone say.
     tally: Tally | None = None
 
 
-def find_anchor(xp: Backend, rows: Source, plan: Plan = _IN_LONG_BLOCKS) -> Anchor:
+def find_anchor(xp: Backend, rows: Source, plan: Plan | None = None) -> Anchor:
     """Without weights, the median of three rows; with them, the heaviest row."""
     if isinstance(rows, Rows) and not rows.is_weighted:
         x, y = xp.once(tuple(middle_row(xp, a, rows.dtype) for a in (rows.x, rows.y)))
@@ -48,11 +49,12 @@ def find_anchor(xp: Backend, rows: Source, plan: Plan = _IN_LONG_BLOCKS) -> Anch
         else:
             row, logs = xp.argmax(w, axis=-1, keepdims=True), xp.log(xp.where(w > 0, w, 1.0))
             bad = (xp.count_nonzero(kind, axis=-1) for kind in (w < 0, ~xp.isfinite(w)))
-            rest = xp.sum(logs, axis=-1), count, *bad
+            rest = xp.astype(xp.sum(logs, axis=-1), rows.dtype), count, *bad
         x = xp.take_along_axis(block.x, row[..., None], axis=-2)[..., 0, :]
         w, y = (xp.take_along_axis(a, row, axis=-1)[..., 0] for a in (w, block.y))
-        return xp.astype(w, rows.dtype), x, y, *rest
+        return xp.astype(w, rows.dtype) if w.dtype == xp.bool else w, x, y, *rest
 
+    plan = plan or Plan(_BLOCK_ROWS[xp.finfo(rows.dtype).bits], copies=1 / 4, raw=True)
     w, x, y, logs, count, negative, nonfinite = rows.fold(xp, plan, heaviest, how=_HEAVIEST)
     status = functools.reduce(
         xp.maximum,

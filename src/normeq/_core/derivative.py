@@ -34,7 +34,9 @@ def linearised(
     u_mean = xp.matvec(whitening.mT, z_mean)
     coef_in_units = s.coef / s.unit[..., None]
     if ridge is not None:
-        penalty = xp.where(xp.isfinite(ridge), ridge, 0.0) / design.root_weight**2
+        root_weight = xp.astype(design.root_weight, ridge.dtype)
+        penalty = xp.where(xp.isfinite(ridge), ridge, 0.0) / root_weight / root_weight
+        penalty = xp.astype(penalty, rows.dtype)
         gram = gram + penalty[..., None, None] * xp.gram(design.factor)
         moment = moment - penalty[..., None] * xp.matvec(design.factor.mT, coef_in_units)
 

@@ -14,6 +14,7 @@ from .wide import Real, Wide, rounded, sliced_product, slices, two_sum, widened
 # `_summation_noise`, it is held to account by the property test of the promise.
 WIDE_NOISE = 4.0
 _WIDE_COPIES = 4  # A pass in double words holds this many times more data at once.
+_FLOAT32_ROOT_UNIT = 2.0**100  # The root of a sum of such weights is still far from overflow.
 
 
 @record
@@ -105,11 +106,18 @@ def centred(xp: Backend, sums: Sums) -> Moments:
     x_squares, y_squares = xp.diagonal(rounded(xx)), rounded(yy)
     # Overflow makes a sum of squares infinite, never NaN; only bad data does that.
     nonfinite = xp.isnan(xp.sum(x_squares, axis=-1) + y_squares)
+    status = xp.maximum(anchor.status, flag(xp, nonfinite, Status.NONFINITE))
+    root_unit = anchor.root_unit
+    if root_unit.dtype != y_squares.dtype:
+        # The slopes do not depend on the scale of the weights, but sigma does.
+        nearest = xp.minimum(xp.maximum(root_unit, 1 / _FLOAT32_ROOT_UNIT), _FLOAT32_ROOT_UNIT)
+        status = xp.maximum(status, flag(xp, ~(nearest == root_unit), Status.INACCURATE))
+        root_unit = xp.astype(nearest, y_squares.dtype)
     return Moments(
         count=anchor.count,
-        status=xp.maximum(anchor.status, flag(xp, nonfinite, Status.NONFINITE)),
+        status=status,
         tally=anchor.tally,
-        root_unit=anchor.root_unit,
+        root_unit=root_unit,
         weight=weight,
         x_shift=anchor.x,
         y_shift=anchor.y,
@@ -118,16 +126,20 @@ def centred(xp: Backend, sums: Sums) -> Moments:
         xx=xx - x_sum[..., None] * x_offset[..., None, :],
         xy=xy - x_sum * y_offset[..., None],
         yy=yy - y_sum * y_offset,
-        noise=Noise(level * x_squares, level * y_squares, xp.full_like(anchor.root_unit, level)),
+        noise=Noise(level * x_squares, level * y_squares, xp.full_like(root_unit, level)),
         units=sums.units,
     )
 
 
 def relative_weights(xp: Backend, block: Block, root_unit: Array) -> Array | None:
     """The weights over the square of `root_unit`, which itself may be out of range."""
-    if block.w is None or not xp.may_be_any(root_unit != 1):
-        return block.w
-    return block.w / root_unit[..., None] / root_unit[..., None]
+    w = block.w
+    if w is None:
+        return None
+    if xp.may_be_any(root_unit != 1):
+        root_unit = xp.astype(root_unit, w.dtype, copy=False)[..., None]
+        w = w / root_unit / root_unit
+    return xp.astype(w, block.y.dtype, copy=False)
 
 
 def _summation_noise(n: int, block_rows: float) -> float:
@@ -187,6 +199,7 @@ def _wide_products(xp: Backend, block: Block, anchor: Anchor, units: Units) -> t
         root = xp.power_of_two(xp.sqrt(xp.where(block.w > 0, block.w, 1.0)))
         rest = block.w / root / root
         root = xp.where(block.w > 0, root / anchor.root_unit[..., None], 0.0)
+        root, rest = (xp.astype(a, v.hi.dtype, copy=False) for a in (root, rest))
         z, v = z.scaled(root[..., None, :]), v.scaled(root)
         z, wz, v, wv = (slices(xp, a, -1) for a in (z, z * rest[..., None, :], v, v * rest))
     return (

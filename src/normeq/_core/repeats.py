@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from .._backend import Array, Backend
 from .accuracy import in_range, promise
-from .equations import ROUNDING, Equations, normal_equations
+from .equations import Equations, normal_equations
+from .minimum_norm import needs_pivoting
 from .moments import Moments, relative_weights
 from .solve import Model, Solution, solve
 from .source import Block, Plan, Source
@@ -22,7 +23,7 @@ def without_repeats(
 
     How much work there is depends on the values, so it cannot be traced.
     """
-    equations = normal_equations(xp, moments, has_intercept=model.has_intercept)
+    equations = normal_equations(xp, moments, model.x_rounding, has_intercept=model.has_intercept)
     factor, suspect = _factor_past_suspects(xp, equations)
     (columns,) = xp.nonzero(xp.any(suspect, axis=tuple(range(suspect.ndim - 1))))
     if not columns.shape[0]:
@@ -54,12 +55,13 @@ def without_repeats(
     null = null - factor @ effects.mT
 
     # This is the test of `by_elimination`, with room for the rounding of this pass.
-    rounding = ROUNDING / 2 * float(xp.finfo(rows.dtype).eps)
-    floor = rounding * xp.matvec(xp.abs(null).mT, xp.sqrt(equations.stored))
+    floor = xp.matvec(xp.abs(null).mT, xp.sqrt(equations.rounding)) / 2
     stored = xp.take(equations.stored, columns, axis=-1)
     cancelled = squares * promise(xp, rows.dtype).stderr
     is_repeat = (size == 0) | ((rss + cancelled <= floor**2) & in_range(xp, stored))
     is_sure = design.is_accurate & xp.all(is_repeat | ~xp.take(suspect, columns, axis=-1), axis=-1)
+    if model.minimum_norm:
+        is_sure = is_sure & ~needs_pivoting(xp, design)
 
     nulls = null @ xp.astype(columns[:, None] == index, rows.dtype)
     factor = xp.where(suspect[..., None, :], nulls, design.factor)

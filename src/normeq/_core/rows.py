@@ -86,13 +86,14 @@ class Rows(Source):
         if not self.is_weighted:
             return Block(x, y, None, key)
         is_mask = w is None or w.dtype == xp.bool
-        w = w if is_mask else xp.astype(w, self.dtype, copy=False)
+        dtype = self.dtype if is_mask or w.dtype != xp.float64 else w.dtype  # type: ignore[union-attr]
+        w = w if is_mask else xp.astype(w, dtype, copy=False)
         present = self._present(xp, x, y, w)
         w = present if is_mask else xp.where(present, w, 0.0)
         if plan.raw:
             return Block(x, y, w, key)
         x = x if self.shares_x and plan.only_products else xp.zeroed(x, present[..., None])
-        return Block(x, xp.zeroed(y, present), xp.astype(w, self.dtype, copy=False), key)
+        return Block(x, xp.zeroed(y, present), xp.astype(w, dtype, copy=False), key)
 
     def _present(self, xp: Backend, x: Array, y: Array, w: Array | None) -> Array:
         tests = []

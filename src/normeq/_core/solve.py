@@ -6,7 +6,7 @@ from dataclasses import replace
 from .._backend import Array, Backend, record, static, tree_map
 from .accuracy import judge
 from .anchor import Tally
-from .equations import by_cholesky, by_elimination, normal_equations, penalised
+from .equations import ROUNDING, Equations, by_cholesky, by_elimination, normal_equations, penalised
 from .moments import Moments, Units
 from .status import Status, flag
 from .wide import Wide, dot, rounded
@@ -49,8 +49,9 @@ class Design:
     spread: Array  # (..., k): the root mean square about the mean
     aliased: Array  # (..., k)
     factor: Array
-    """(..., k, k), upper triangular. The columns of `(x - mean) @ factor` are uncorrelated, with
-    a mean square of 1, or, where aliased, zero up to rounding."""
+    """(..., k, k), upper triangular unless it was pivoted for a minimum norm. The columns of
+    `(x - mean) @ factor` are uncorrelated, with a mean square of 1, or, where aliased, zero up to
+    rounding."""
     centre: Array  # (..., k): `mean @ factor`, before that could cancel; 0 where aliased
     is_accurate: Array
 
@@ -78,12 +79,13 @@ def solve(
     xp: Backend, moments: Moments, model: Model, ridge: Array | None, aliased: Array | None = None
 ) -> Solution:
     """Solve the normal equations in the precision that the moments come in."""
-    equations = normal_equations(xp, moments, has_intercept=model.has_intercept)
+    equations = normal_equations(xp, moments, model.x_rounding, has_intercept=model.has_intercept)
     if ridge is not None:
         penalty, overflow = _penalty(xp, moments, ridge)
         equations = penalised(xp, equations, penalty)
     if isinstance(moments.weight, Wide):
-        solved = by_elimination(xp, equations, model.rank_tol)
+        units = moments.units.x if model.minimum_norm and moments.units else None
+        solved = by_elimination(xp, equations, model.rank_tol, units)
     else:
         solved = by_cholesky(xp, equations, aliased)
     weight, coef = rounded(moments.weight), rounded(solved.coef)
@@ -92,7 +94,10 @@ def solve(
     n_aliased = xp.count_nonzero(solved.aliased, axis=-1)
     interpolates = moments.count + n_aliased <= coef.shape[-1] + model.has_intercept
     explained, rss, data_status = solved.explained, solved.rss, moments.status
-    accurate = verdict.coef & (verdict.rss | interpolates)
+    rss_holds = verdict.rss
+    if isinstance(moments.weight, Wide):
+        rss_holds = rss_holds | _is_below_rounding(xp, moments, equations, solved.aliased)
+    accurate = verdict.coef & (rss_holds | interpolates)
     if ridge is not None:
         paid = xp.inner(coef * penalty, coef)
         explained, rss, accurate = explained + paid, rss - paid, verdict.coef
@@ -137,7 +142,7 @@ def solve(
         unit=xp.ones_like(rss),
         explained=xp.abs(explained) / weight,
         unexplained=rss / weight,
-        coef_is_accurate=verdict.coef,
+        coef_is_accurate=verdict.coef & (data_status < Status.INACCURATE.value),
         status=xp.maximum(status, data_status),
     )
     if moments.units is None:
@@ -162,12 +167,25 @@ def moved(xp: Backend, s: Solution, change: Array, lift: Array | float = 0.0) ->
     )
 
 
+def _is_below_rounding(xp: Backend, m: Moments, equations: Equations, aliased: Array) -> Array:
+    """Whether the sums are so exact that the error of `rss` is below the rounding of y.
+
+    That takes double words throughout, and a shift within four standard deviations of the mean.
+    """
+    weight, eps = m.weight.hi, float(xp.finfo(m.x_shift.dtype).eps)
+    x_is_near = weight[..., None] * m.x_offset.hi**2 <= 16 * equations.x_squares
+    y_is_near = weight * m.y_offset.hi**2 <= 16 * equations.yy.hi
+    is_wide = m.noise.level <= (2 * ROUNDING * eps) ** 2
+    return is_wide & y_is_near & xp.all(x_is_near | aliased, axis=-1)
+
+
 def _penalty(xp: Backend, moments: Moments, ridge: Array) -> tuple[Array, Array]:
     """Each column's penalty in the units of the moments, and the factor that it was capped by.
 
     Beyond the cap a column no longer affects the others, and its slope falls as 1 / penalty.
     """
-    root = (xp.sqrt(ridge) / moments.root_unit)[..., None] * xp.ones_like(moments.x_shift)
+    root = xp.sqrt(ridge) / xp.astype(moments.root_unit, ridge.dtype)  # The ridge may be wider.
+    root = xp.astype(root, moments.x_shift.dtype)[..., None] * xp.ones_like(moments.x_shift)
     if moments.units is None:
         return root**2, xp.ones_like(root)
     cap = float(xp.finfo(root.dtype).eps) ** -2.25

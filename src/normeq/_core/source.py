@@ -16,7 +16,7 @@ class Block:
 
     x: Array  # (..., n, k)
     y: Array  # (..., n)
-    w: Array | None  # (..., n)
+    w: Array | None  # (..., n); float64 stays so beside float32 data, whose range it may exceed
     key: Array | None = None  # (..., n): each row's cluster or period
     first: Array | None = None  # Where the fits are tiles of groups: each one's first tile.
 

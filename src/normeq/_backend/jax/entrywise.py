@@ -58,6 +58,9 @@ class Entrywise(Backend):
     def zeros(self, shape: Shape, *, dtype: DType, device: None) -> Entries:
         return Entries(np.full(shape, np.zeros((), dtype).item(), object), dtype)
 
+    def asarray(self, numbers: list[float], *, dtype: DType, device: None) -> Entries:
+        return Entries(np.array(numbers, object), dtype)
+
     def eye(self, size: int, *, dtype: DType, device: None) -> Entries:
         return Entries(np.eye(size).astype(object), dtype)
 
