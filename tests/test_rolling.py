@@ -1,5 +1,7 @@
 """`fit_rolling` is one `fit` for each window."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -158,3 +160,43 @@ def test_under_jit_and_vmap_with_derivatives(xp):
 def test_errors_name_the_cause(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(*problem(n=n))
+
+
+@pytest.mark.parametrize("window", [20, None])
+@pytest.mark.parametrize("dtype", [pytest.param(np.float64, marks=pytest.mark.float64), np.float32])
+def test_a_light_outlier_is_no_reference_for_other_rows(xp, window, dtype):
+    X, noise = problem(2, n=60)
+    y, w = X @ [2, -1] + 1e-3 * noise, np.ones((2, 60))
+    size = 1e7 if dtype == np.float32 else 1e17
+    y[0, [0, 20]], X[1, [0, 39, 40]] = size, size
+    w[0, [0, 20]] = w[1, [0, 39, 40]] = 1e-6 / size**2
+    X, y, w = (a.astype(dtype) for a in (X, y, w))
+    fit = xp.call(normeq.fit_rolling, X, y, window, weights=w)
+    assert not host(fit.status)[:, 19:].any()
+    for series, i in np.ndindex(2, 6):
+        rows = series, span(19 + 7 * i, window)
+        exact.assert_promise(fit.select((series, 19 + 7 * i)), X[rows], y[rows], w[rows])
+
+
+def test_a_light_outlier_at_the_start_does_not_slow_a_long_expanding_fit():
+    X, y = (a.astype(np.float32) for a in problem(n=40_000))
+    w = np.ones(len(y), np.float32)
+    y[0], w[0] = 1e9, 1e-20
+    fit = normeq.fit_rolling(X, y, None, weights=w, min_obs=5)
+    assert not fit.status[4:].any()  # Refitting every window would be more work than is allowed.
+    exact.assert_promise(fit.select(1_500), X[:1_501], y[:1_501], w[:1_501])
+
+
+@pytest.mark.parametrize("window", [WINDOW, None])
+@pytest.mark.parametrize("where", ["X", "y", "weights"])
+@pytest.mark.parametrize("factor", [1e-30, 1e30])
+def test_windows_keep_the_promise_where_magnitudes_jump(window, where, factor):
+    data = dict(zip("Xy", problem(n=n), strict=True), weights=some_weights(n))
+    data[where][:13] *= factor
+    X, y, w = (a.astype(np.float32) for a in data.values())
+    with warnings.catch_warnings(action="ignore"):
+        fit = normeq.fit_rolling(X, y, window, weights=w)
+        for i in range(WINDOW - 1, n):
+            rows = span(i, window)
+            if normeq.fit(X[rows], y[rows], weights=w[rows]).status == Status.OK:
+                exact.assert_promise(fit.select(i).check(), X[rows], y[rows], w[rows])

@@ -62,7 +62,9 @@ class Spans(Source):
         return xp.map_fits(of_fits, shape, self.tile(fits, shape) if plan.copies else shape)
 
     def _rows(self, xp: Backend) -> Rows:
-        index = self.last - xp.flip(xp.indices(self.window, self.last))  # (..., fits, window)
+        is_known = not xp.is_traced(self.last)
+        length = min(self.window, int(xp.max(self.last)) + 1) if is_known else self.window
+        index = self.last - xp.flip(xp.indices(length, self.last))  # (..., fits, length)
         flat = xp.reshape(xp.clip(index, min=0), (-1,))
 
         def dealt(a: Array) -> Array:

@@ -12,23 +12,81 @@ from .repeats import without_repeats
 from .solve import Model, Solution, solve
 from .source import Fits, Source, where_fits
 from .spans import Spans
-from .status import Status
-from .windows import Windows, in_series, window_sums, windows_of
+from .status import Status, flag
+from .windows import Windows, has_finite_rows, in_series, window_sums, windows_of
 
 _WIDE_COPIES = 4  # Solving in double words holds this many times more at once.
+_MOST_REFITTED = 2e8  # Entries of windows that a call fits from their own rows: some seconds' work.
+_REFITTED_AT_ONCE = 2**19
 
 
 def estimate(xp: Backend, rows: Fits, model: Model, ridge: Array | None) -> Solution:
     """Fit every model in `rows`, with each ridge."""
     if isinstance(rows, Spans):
-        ridge = None if ridge is None else xp.reshape(ridge, (*ridge.shape, 1))
-        return xp.run(in_series, estimate(xp, xp.run(windows_of, rows), model, ridge), rows)
+        return _of_windows(xp, rows, model, ridge)
     if model.extended:
         return xp.run(_extended, rows, model, ridge)
     solution = xp.run(_fast, rows, model, ridge)
     if xp.may_be_any(xp.run(_is_inaccurate, solution)):
         solution = xp.run(_mended, rows, model, ridge, solution)
     return solution
+
+
+def _of_windows(xp: Backend, spans: Spans, model: Model, ridge: Array | None) -> Solution:
+    """Fit from running sums, and from their own rows the windows that those sums fail."""
+    in_blocks = None if ridge is None else xp.reshape(ridge, (*ridge.shape, 1))
+    solution = xp.run(in_series, estimate(xp, xp.run(windows_of, spans), model, in_blocks), spans)
+    if xp.may_be_any(xp.run(_may_be_sums_fault, solution)):
+        flags = xp.run(_to_refit, spans, solution)
+        if xp.may_be_any(flags):
+            solution = xp.run(_refitted, spans, model, ridge, solution, flags)
+    return solution
+
+
+def _may_be_sums_fault(xp: Backend, solution: Solution) -> Array:
+    return _is_inaccurate(xp, solution) | (solution.status == Status.NONFINITE.value)
+
+
+def _to_refit(xp: Backend, spans: Spans, solution: Solution) -> Array:
+    """The designs of windows that failed on finite rows, as far as `_MOST_REFITTED` goes."""
+    flags = _may_be_sums_fault(xp, solution) & has_finite_rows(xp, spans)
+    shared = tuple(i for i, extent in enumerate(spans.design_shape) if extent == 1)
+    flags = xp.any(flags, axis=shared, keepdims=True) if shared else flags
+    # Where shapes are fixed, a short window costs as much as a full one.
+    length = spans.window if xp.is_traced(flags) else spans.sizes
+    work = xp.astype(xp.astype(flags, spans.last.dtype) * length, spans.dtype)
+    work = xp.reshape(xp.cumulative_sum(xp.reshape(work, (-1,))), flags.shape)
+    return flags & (work * (spans.k + 1 + spans.sharing) <= _MOST_REFITTED)
+
+
+def _refitted(
+    xp: Backend, spans: Spans, model: Model, ridge: Any, solution: Solution, flags: Array
+) -> Solution:
+    """Fit the flagged windows in double words as `fit` would, one series at a time."""
+    axis = len(spans.shape) - 2
+    entries = spans.window * (spans.k + 1 + spans.sharing)
+    if xp.devices > 1 and math.prod(flags.shape) * entries > _MOST_REFITTED:
+        return solution  # On several devices every window would be redone, and held at once.
+
+    def of_series(pick: Pick, old: Solution) -> Solution:
+        series, own_flags = spans.take(pick), pick(flags)
+
+        def of_windows(pick: Pick, old: Solution) -> Solution:
+            new = _extended(xp, series.take(pick), model, ridge)
+            too_few = flag(xp, old.status == Status.TOO_FEW_ROWS.value, Status.TOO_FEW_ROWS)
+            design = replace(new.design, tally=old.design.tally)
+            new = replace(new, design=design, status=xp.maximum(new.status, too_few))
+            return where_fits(xp, pick(own_flags), new, old)
+
+        at_once = math.ceil(
+            _REFITTED_AT_ONCE / entries / math.prod(own_flags.shape) * spans.series.n
+        )
+        return xp.redo(own_flags, of_windows, old, axis, at_once)
+
+    across = max({*range(flags.ndim)} - {axis}, key=lambda i: flags.shape[i])
+    if flags.shape[across] == 1:
+        return of_series(all_fits, solution)
+    return xp.redo(flags, of_series, solution, across, 1)
 
 
 def _fast(xp: Backend, rows: Fits, model: Model, ridge: Array | None) -> Solution:

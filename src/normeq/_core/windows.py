@@ -4,15 +4,20 @@ Cut the series into blocks as long as the window. Each window is then a suffix o
 prefix of the next, so nothing is ever subtracted and no value outlives its window. Both parts are
 summed about a row that the window holds, so drift costs no digits either. An expanding window is
 a prefix of a block, plus all the blocks before it.
+
+That row and the units are shared by a block's windows, and may not suit them all. A window for which
+they do not is flagged, and `tiers` then fits it from its own rows.
 """
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
 from .._backend import Array, Backend, DType, Pick, Shape, T, record, static, tree_map
+from .accuracy import in_range
 from .anchor import Anchor, Tally
 from .moments import Sums, Units, wide_sums
 from .rows import Rows
@@ -97,6 +102,7 @@ def windows_of(xp: Backend, spans: Spans) -> Windows:
             row = xp.reshape(xp.indices(blocks * length, y), (blocks, length, 1))
             is_own = (row + start >= 0) & ((row % length < length - 1) | (start == 0))
             w = xp.where(is_own, w / root_unit[..., None, :, :] / root_unit[..., None, :, :], 0.0)
+            w = xp.astype(w, spans.dtype, copy=False)
         return Part(x, y, w)
 
     current = part(0)
@@ -107,7 +113,15 @@ def windows_of(xp: Backend, spans: Spans) -> Windows:
     if not is_expanding:
         return Windows(current, part(1 - length), None, anchor, None, spans.dtype)
     units = Units(_typical(xp, whole.x, -3), _typical(xp, whole.y, -2))
-    return Windows(current, None, _before(xp, current, anchor, units), anchor, units, spans.dtype)
+    if current.w is None:
+        before = _before(xp, current, anchor, units)
+    else:
+        # The first row may be a light outlier, so later blocks use the heaviest of its block.
+        is_later, x, y = _heaviest_of_first_block(xp, current)
+        before = _before(xp, current, replace(anchor, x=x, y=y), units)
+        x, y = where_fits(xp, is_later, (x, y), (anchor.x, anchor.y))
+        anchor = replace(anchor, x=x, y=y)
+    return Windows(current, None, before, anchor, units, spans.dtype)
 
 
 def window_sums(xp: Backend, windows: Windows, wide: bool) -> Sums:
@@ -151,10 +165,17 @@ def window_sums(xp: Backend, windows: Windows, wide: bool) -> Sums:
     if current.w is None:
         weight = xp.astype(anchor.count, windows.dtype)
         sums = (Wide(weight, xp.zeros_like(weight)) if wide else weight, *sums)
+    status = anchor.status
     if units is not None:
         x, y = x / units.x, y / units.y
+    if wide or earlier is None:  # These sums are in units that suit the rows around the window.
+        is_lost = _has_underflowed(xp, sums if wide else windows.before)
+        status = xp.maximum(status, flag(xp, is_lost, Status.INACCURATE))
+    if current.w is not None:
+        is_lost = ~in_range(xp, rounded(sums[0]))
+        status = xp.maximum(status, flag(xp, is_lost, Status.INACCURATE))
     level = running_noise(xp, windows.dtype, windows.shape[-2], wide)
-    return Sums(sums, replace(anchor, x=x, y=y), units, level)
+    return Sums(sums, replace(anchor, x=x, y=y, status=status), units, level)
 
 
 def in_series(xp: Backend, solution: Solution, spans: Spans) -> Solution:
@@ -166,6 +187,28 @@ def in_series(xp: Backend, solution: Solution, spans: Spans) -> Solution:
         return xp.window(xp.reshape(a, (*a.shape[:axis], rows, *a.shape[axis + 2 :])), axis, 0, n)
 
     return tree_map(joined, solution)
+
+
+def has_finite_rows(xp: Backend, spans: Spans) -> Array:
+    """Whether all the rows that count in each window are finite."""
+    series = _as_part(xp, spans.series)
+    is_finite = xp.all(xp.isfinite(series.x), axis=-1) & xp.isfinite(series.y)
+    is_finite = is_finite if series.w is None else is_finite & xp.isfinite(series.w)
+    return _in_window(xp, spans, ~is_finite) == 0
+
+
+def _in_window(xp: Backend, spans: Spans, flags: Array) -> Array:
+    """How many rows of each window are flagged. Integers may be subtracted."""
+    total = xp.cumulative_sum(xp.astype(flags, spans.last.dtype), axis=-2, include_initial=True)
+    start = xp.reshape(spans.last + 1 - spans.sizes, (-1,))
+    return total[..., 1:, :] - xp.take(total, start, axis=-2)
+
+
+def _has_underflowed(xp: Backend, sums: Any) -> Array:
+    """Whether a column or y varies, but by too little for its squares to keep their digits."""
+    x, xx, y, _, yy = map(rounded, sums[-5:])
+    x_is_lost = xp.any((x != 0) & ~in_range(xp, xp.diagonal(xx)), axis=-1)
+    return x_is_lost | ((y != 0) & ~in_range(xp, yy))
 
 
 def _as_part(xp: Backend, series: Rows) -> Part:
@@ -180,19 +223,14 @@ def _as_part(xp: Backend, series: Rows) -> Part:
 
 
 def _counted(xp: Backend, spans: Spans, series: Part, cut: Callable[[Array], Array]) -> Anchor:
-    """The rows that count in each window, and what its weights say. Integers may be subtracted."""
+    """The rows that count in each window, and what its weights say."""
     n, sizes = spans.series.n, spans.sizes
-
-    def in_window(flags: Array) -> Array:
-        total = xp.cumulative_sum(xp.astype(flags, sizes.dtype), axis=-2, include_initial=True)
-        start = xp.reshape(spans.last + 1 - sizes, (-1,))
-        return total[..., 1:, :] - xp.take(total, start, axis=-2)
-
     count, status, tally = sizes, xp.zeros_like(sizes), None
     if series.w is not None:
-        count = in_window(series.w != 0)
-        status = flag(xp, in_window(series.w < 0) > 0, Status.BAD_WEIGHTS)
+        count = _in_window(xp, spans, series.w != 0)
+        status = flag(xp, _in_window(xp, spans, series.w < 0) > 0, Status.BAD_WEIGHTS)
         logs = xp.log(xp.where(xp.isfinite(series.w) & (series.w > 0), series.w, 1.0))
+        logs = xp.astype(logs, spans.dtype, copy=False)
         logs = running_total(xp, Wide(logs, xp.zeros_like(logs)), logs.ndim - 2)
         start = xp.reshape(spans.last - sizes, (-1,))
         gone = tree_map(
@@ -215,10 +253,25 @@ def _first_row(xp: Backend, part: Part) -> tuple[Array, Array]:
     return x, xp.take_along_axis(part.y, row, axis=-2)
 
 
+def _heaviest_of_first_block(xp: Backend, part: Any) -> tuple[Array, Array, Array]:
+    """Which blocks follow the first that has a row that counts, and that one's heaviest row."""
+    row = xp.argmax(part.w, axis=-2, keepdims=True)
+    has_rows = xp.astype(xp.any(part.w != 0, axis=-2, keepdims=True), row.dtype)
+    first = xp.argmax(has_rows, axis=-3, keepdims=True)
+    x = xp.take_along_axis(part.x, row[..., None], axis=-3)
+    y = xp.take_along_axis(part.y, row, axis=-2)
+    return (
+        xp.indices(has_rows.shape[-3], first)[:, None, None] > first,
+        xp.take_along_axis(x, first[..., None], axis=-4),
+        xp.take_along_axis(y, first, axis=-3),
+    )
+
+
 def _typical(xp: Backend, a: Array, axis: int) -> Array:
     """A power of two near the geometric mean of the magnitudes, which no spike moves far."""
     counts = xp.isfinite(a) & (xp.abs(a) > float(xp.finfo(a.dtype).smallest_normal))
-    logs = xp.sum(xp.log(xp.where(counts, xp.abs(a), 1.0)), axis=axis, keepdims=True)
+    logs = xp.reduce(operator.add, xp.log(xp.where(counts, xp.abs(a), 1.0)), axis)
+    logs = xp.expand_dims(logs, axis=axis)
     count = xp.astype(xp.count_nonzero(counts, axis=axis, keepdims=True), a.dtype)
     return xp.power_of_two(xp.exp(logs / xp.clip(count, min=1.0)))
 
@@ -245,7 +298,7 @@ def _before(xp: Backend, current: Part, anchor: Anchor, units: Units) -> tuple[W
     point = replace(
         anchor, x=anchor.x / units.x, y=anchor.y / units.y, count=None, status=None, tally=None
     )
-    point = replace(point, root_unit=xp.ones_like(anchor.root_unit))
+    point = replace(point, root_unit=xp.ones_like(anchor.root_unit, dtype=y.dtype))
     axis = y.ndim - 4
     # As a batch, the targets come before the axis of size 1 that the rows of a block leave.
     own: Any = tree_map(lambda a: xp.moveaxis(a, axis + 1, axis + 2), (point, units))
