@@ -1,46 +1,213 @@
-"""A map over threads, for work that releases the GIL."""
+"""A map over threads, for work that releases the GIL.
 
+Python raises KeyboardInterrupt only in the main thread. So the workers, never the caller, limit
+BLAS and restore it, and an interrupt cannot come between the two.
+"""
+
+import collections
+import contextlib
 import contextvars
 import functools
 import os
+import queue
+import sys
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from .records import T
 
 _MOST_THREADS = 8  # Each holds a few MB, and all of them queue for the GIL between array calls.
-_spreading = threading.Lock()
 
 
 def thread_map(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """The function of each item, on as many threads as BLAS is allowed.
 
-    BLAS lends its share meanwhile: nested threads would fight, and would make rounding depend on
-    their number. One map spreads at a time; those within or beside it run in their own thread.
+    BLAS runs on one thread in the workers, as nested threads would fight for the cores. A short
+    map, or one that starts within or beside another, runs in its caller and leaves BLAS alone.
     """
-    if len(items) < 3 or not _spreading.acquire(blocking=False):
+    # Once the interpreter is finalizing, daemon threads no longer run.
+    if len(items) < 3 or _pool.busy or sys.is_finalizing():
         return list(map(function, items))
+    threads = _pool.start(min(len(items), _MOST_THREADS))
+    if threads < 2:
+        return list(map(function, items))
+
+    job = _Job(function, items)
+    claims = [threading.Lock() for _ in range(threads)]
     try:
-        threads = min((library.num_threads for library in _blas().lib_controllers), default=1)
-        pool = _pool(min(threads, _MOST_THREADS), os.getpid())
-        context = contextvars.copy_context()  # It holds NumPy's error state.
-        with _blas().limit(limits=1):
-            return list(pool.map(lambda item: context.copy().run(function, item), items))
+        for claim in claims:
+            _pool.tasks.put((job, claim))
+        job.drained.get()
     finally:
-        _spreading.release()
+        job.pending.clear()
+        for claim in claims:
+            claim.acquire()  # This waits for a worker that has begun, and cancels one that has not.
+    if job.errors:
+        raise job.errors.pop(0)
+    return job.results
 
 
-@functools.lru_cache(maxsize=1)
-def _pool(threads: int, process: int) -> Any:
-    """Kept, as a new thread has to fault in fresh memory. A forked process needs its own."""
-    from concurrent.futures import ThreadPoolExecutor
+class _Job:
+    """The items of one map, and what became of them."""
 
-    return ThreadPoolExecutor(threads, "normeq")
+    def __init__(self, function: Callable[[Any], Any], items: Sequence[Any]) -> None:
+        self.function = function
+        self.context = contextvars.copy_context()  # It holds NumPy's error state.
+        self.pending = collections.deque(enumerate(items))
+        self.results: list[Any] = [None] * len(items)
+        self.errors: list[BaseException] = []
+        self.drained: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def run_next(self) -> None:
+        """Compute one item, if any is left. An error cancels the rest."""
+        try:
+            position, item = self.pending.popleft()
+        except IndexError:
+            return
+        try:
+            self.results[position] = self.context.copy().run(self.function, item)
+        except BaseException as error:
+            self.errors.append(error)
+            self.pending.clear()
+
+
+class _Pool:
+    """Daemon threads that are kept between maps, as a new thread has to fault in fresh memory.
+
+    A `ThreadPoolExecutor` would refuse work once the main thread has ended.
+    """
+
+    def __init__(self) -> None:
+        self.tasks: queue.SimpleQueue[tuple[_Job, threading.Lock]] = queue.SimpleQueue()
+        self.lock = threading.RLock()  # It guards what follows, and a fork holds it.
+        self.item_locks: list[threading.RLock] = []  # A worker holds its own during each item.
+        self.busy = 0
+        self.original_limits: list[tuple[_Blas, int]] = []
+
+    def start(self, most: int) -> int:
+        """Start the workers that are allowed and missing, and return how many a map may use."""
+        with self.lock:
+            threads = min(most, _allowed_threads())
+            # The system may have no threads to give, and Python 3.12 gives none at shutdown.
+            with contextlib.suppress(RuntimeError):
+                while threads > 1 and len(self.item_locks) < threads:
+                    lock = threading.RLock()
+                    threading.Thread(None, self.serve, "normeq", (lock,), daemon=True).start()
+                    self.item_locks.append(lock)
+            return min(threads, len(self.item_locks))
+
+    def serve(self, item_lock: "threading.RLock") -> None:
+        """Run tasks for ever. No variable here names one, as that would keep its arrays alive."""
+        while True:
+            self.work(*self.tasks.get(), item_lock)
+
+    def work(self, job: _Job, claim: "threading.Lock", item_lock: "threading.RLock") -> None:
+        """Compute items of a job until none is left, unless its caller has taken the claim."""
+        if not claim.acquire(blocking=False):
+            return
+        try:
+            with self.blas_limited():
+                while job.pending:
+                    with self.lock:
+                        item_lock.acquire()
+                    job.run_next()
+                    item_lock.release()
+        except Exception as error:
+            job.errors.append(error)
+        finally:
+            claim.release()
+            job.drained.put(None)
+
+    @contextlib.contextmanager
+    def blas_limited(self) -> Iterator[None]:
+        """Hold BLAS to one thread. A limit on the whole process lasts while any worker is busy."""
+        with self.lock:
+            if not self.busy:
+                self.original_limits = [(b, b.get()) for b in _libraries() if not b.is_per_thread]
+            for blas in _libraries():
+                if blas.is_per_thread or not self.busy:
+                    blas.set(1)
+            self.busy += 1
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.busy -= 1
+                if not self.busy:
+                    self.restore_limits()
+
+    def restore_limits(self) -> None:
+        """Undo the limits on the whole process, except where another thread has set its own."""
+        while self.original_limits:
+            blas, threads = self.original_limits.pop()
+            if blas.get() == 1:
+                blas.set(threads)
+
+    def pause(self) -> None:
+        """Stop the workers between items, so that a forked child inherits no lock of BLAS's."""
+        self.lock.acquire()
+        for item_lock in self.item_locks:
+            with item_lock:
+                pass
+
+
+class _Blas(NamedTuple):
+    """The thread limit of one BLAS library."""
+
+    get: Callable[[], int]
+    set: Callable[[int], object]
+    is_per_thread: bool
+
+
+def _allowed_threads() -> int:
+    """The limit on BLAS, or on the process where threadpoolctl sees no BLAS, as with Accelerate."""
+    if _libraries():
+        return min(blas.get() for blas in _libraries())
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    names = "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"
+    limits = [os.environ.get(name, "").split(",")[0].strip() for name in names]
+    return min([cores or 1, *(int(n) for n in limits if n.isdecimal() and int(n))])
 
 
 @functools.cache
-def _blas() -> Any:
+def _libraries() -> list[_Blas]:
+    """The BLAS libraries that are loaded. FlexiBLAS is left out, as it forwards to one of them."""
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    found = ThreadpoolController().select(internal_api=["openblas", "mkl", "blis"])
+    return [_thread_limit(library) for library in found.lib_controllers]
+
+
+def _thread_limit(library: Any) -> _Blas:
+    """The library's own functions for its limit, for the calling thread alone if it has such.
+
+    threadpoolctl's setters will not do. Before 3.7 they limit MKL for the whole process, and from
+    3.8 they ignore all but one thread for OpenBLAS. Despite its name,
+    `openblas_set_num_threads_local` limits the whole process.
+    """
+    symbols = library.dynlib
+    if library.internal_api == "blis":
+        return _Blas(library.get_num_threads, library.set_num_threads, False)
+    if library.internal_api == "mkl":
+        return _Blas(symbols.MKL_Get_Max_Threads, symbols.MKL_Set_Num_Threads_Local, True)
+    if library.threading_layer == "openmp" and hasattr(symbols, "omp_set_num_threads"):
+        return _Blas(symbols.omp_get_max_threads, symbols.omp_set_num_threads, True)
+    getter = next(name for name in library.check_symbols if hasattr(symbols, name))
+    return _Blas(symbols[getter], symbols[getter.replace("_get_", "_set_")], False)
+
+
+def _reset_in_child() -> None:
+    """A forked child has none of the workers, so it restores BLAS for them."""
+    global _pool
+    inherited, _pool = _pool, _Pool()
+    inherited.restore_limits()
+
+
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _pool.pause(),
+        after_in_parent=lambda: _pool.lock.release(),
+        after_in_child=_reset_in_child,
+    )
