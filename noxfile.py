@@ -102,6 +102,26 @@ def torch(session):
     pytest(session, "--backend=torch")
 
 
+# JAX compiles for seconds for each plan, so it fits many data sets with each of a few.
+ON_JAX = ["--backend=jax", "--data-sets=20"]
+SOAKS = {
+    "numpy": (["-e", ".[test]"], ["--seeds=0:5000"]),
+    "strict": (["-e", ".[test]"], ["--backend=strict", "--seeds=5000:7000"]),
+    "torch": (["torch==2.13.0", "-e", ".[test]"], ["--backend=torch", "--seeds=7000:9000"]),
+    "jax": (["-e", ".[jax,test]"], [*ON_JAX, "--seeds=9000:9050"]),
+    "jax32": (["-e", ".[jax,test]"], [*ON_JAX, "--no-x64", "--seeds=9050:9100"]),
+}
+
+
+@nox.session(default=False, venv_backend="venv")
+@nox.parametrize("backend", list(SOAKS), ids=list(SOAKS))
+def soak(session, backend):
+    """Thousands of seeded combinations, against exact arithmetic."""
+    packages, flags = SOAKS[backend]
+    session.install(*packages)
+    pytest(session, "tests/test_combinations.py", *flags)
+
+
 @nox.session(default=False)
 def gpu(session):
     """Every test on JAX, and the benchmark, on an NVIDIA GPU. It fails if there is none."""

@@ -12,6 +12,13 @@ def pytest_addoption(parser):
     parser.addoption("--no-x64", action="store_true", help="run JAX without float64")
     parser.addoption("--quick", action="store_true", help="on JAX, test only the core")
     parser.addoption("--gpu", action="store_true", help="run on a GPU, and fail without one")
+    parser.addoption("--seeds", type=seed_range, help="START:STOP, for test_combinations.py")
+    parser.addoption("--data-sets", type=int, default=1, help="to fit with each seed's plan")
+
+
+def seed_range(text):
+    start, stop = text.split(":")
+    return range(int(start), int(stop))
 
 
 def backends(config):
@@ -30,7 +37,8 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    if "xp" in metafunc.fixturenames:
+    """A module with `DEFAULT_SEEDS` pairs those with each back end itself."""
+    if "xp" in metafunc.fixturenames and not hasattr(metafunc.module, "DEFAULT_SEEDS"):
         libraries = metafunc.config.libraries
         metafunc.parametrize("xp", libraries.values(), ids=libraries)
 

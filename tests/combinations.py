@@ -1,0 +1,312 @@
+"""Drawing a case from its seed: an entry point, options, types, sizes and data.
+
+The `Plan` holds all that JAX compiles for. Seeds that differ by a multiple of `STRIDE` have one
+plan and different data. To cover a new option, give `Plan` a field, draw it in `draw_plan`, and
+pass it on in `entry_points.py`.
+"""
+
+import dataclasses
+import itertools
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from .datasets import Table, draw_table
+
+STRIDE = 1_000_000
+
+# Each choice has its relative frequency.
+ENTRIES = {"fit": 8, "groups": 3, "rolling": 3, "expanding": 2, "merged": 1, "chunks": 1, "dask": 1}
+STREAMS = ("merged", "chunks", "dask")
+SOLVERS = {"plain": 14, "ridge": 1, "path": 1, "minimum_norm": 2, "rank_tol": 2}
+COVS = {"classical": 4, "HC0": 1, "HC1": 1, "HC2": 1, "HC3": 2, "Cluster": 3, "NeweyWest": 3}
+WEIGHTS = {None: 4, "mask": 1, "weights": 4, "weights per target": 1}
+TYPES = {  # The bits of X, y and the weights.
+    (64, 64, 64): 8,
+    (32, 32, 32): 6,
+    (32, 64, 64): 2,
+    (64, 32, 64): 1,
+    (32, 32, 64): 2,
+}
+
+# The sizes at which the source changes its method, or starts another block or tile.
+ROW_BLOCKS = (32, 64, 256, 500, 512, 1024, 2000, 2048, 4096, 2**14)
+COLUMN_LIMITS = (6, 8, 12, 16, 24, 32)
+FIT_LIMITS = (64, 1024)
+GROUP_TILES = (4, 256)
+WINDOW_RUNS = (32, 512)
+EXPANDING_BLOCK = 1024
+TILED_ELEMENTS = 2**20
+
+
+@dataclass(frozen=True)
+class Plan:
+    entry: str
+    n: int
+    k: int
+    batch: int | None
+    targets: int | None
+    types: tuple[int, int, int]
+    weights: str | None
+    missing: str
+    fit_intercept: bool
+    solver: str
+    precision: str
+    cov: str
+    has_keys: bool  # Clusters, or the time of NeweyWest.
+    lags: int
+    jit: bool
+    window: int | None = None
+    min_obs: int | None = None
+    parts: tuple[int, ...] = field(default=(), repr=False)  # The rows in each group or chunk.
+
+    @property
+    def dtype(self):
+        """That of the results."""
+        return np.dtype(f"float{max(self.types[:2])}")
+
+    @property
+    def is_windowed(self):
+        return self.entry in ("rolling", "expanding")
+
+    @property
+    def has_inference(self):
+        return self.solver in ("plain", "rank_tol")
+
+    @property
+    def rank_tol(self):
+        return (1e-7 if self.types[0] == 64 else 1e-3) if self.solver == "rank_tol" else None
+
+    @property
+    def least_rows(self):
+        default = self.window or self.k + self.fit_intercept
+        return max(default if self.min_obs is None else self.min_obs, 1) if self.is_windowed else 1
+
+
+class Place(NamedTuple):
+    """One fit of a case. An axis that the case lacks has the index 0."""
+
+    penalty: int
+    table: int
+    part: int  # The group, or the window's last row.
+    target: int
+
+
+@dataclass(frozen=True)
+class Case:
+    """The arrays all have the axes of the batch and of the targets, even if the call will not."""
+
+    seed: int
+    plan: Plan
+    X: np.ndarray  # (batch, n, k)
+    y: np.ndarray  # (batch, n, targets)
+    w: np.ndarray  # (batch, n, 1 or targets)
+    new_X: np.ndarray  # Like X. Odd rows mix the values of several, so may not be estimable.
+    groups: np.ndarray | None
+    keys: np.ndarray | None
+    ridge: np.ndarray  # (penalties,)
+    contrasts: np.ndarray  # (3, p)
+    values: np.ndarray  # (3,)
+    kinds: list[list[str]]  # Of the data in each table.
+
+    @property
+    def shape(self):
+        """The number of fits along each axis of a `Place`."""
+        plan = self.plan
+        parts = plan.n if plan.is_windowed else len(plan.parts) if plan.entry == "groups" else 1
+        return len(self.ridge), len(self.X), parts, self.y.shape[-1]
+
+    def rows_of(self, place):
+        """The rows of a fit, with the absent ones."""
+        if self.plan.is_windowed:
+            length = self.plan.window or self.plan.n
+            return np.arange(max(place.part + 1 - length, 0), place.part + 1)
+        is_own = np.ones(self.plan.n) if self.groups is None else self.groups == place.part
+        return np.flatnonzero(is_own)
+
+
+def choose(rng, choices):
+    """One of a sequence, or of the keys of a dictionary of frequencies."""
+    odds = np.array(list(choices.values()) if isinstance(choices, dict) else [1] * len(choices))
+    return list(choices)[rng.choice(len(odds), p=odds / odds.sum())]
+
+
+def beside(rng, limits):
+    """A size on either side of one of these."""
+    return choose(rng, limits) + choose(rng, {-1: 1, 0: 2, 1: 3, 3: 1})
+
+
+def draw_plan(seed):
+    rng = np.random.default_rng([0, seed % STRIDE])
+    entry, solver = choose(rng, ENTRIES), choose(rng, SOLVERS)
+    may_be_robust = solver in ("plain", "rank_tol") and entry not in ("merged", "chunks")
+    cov = choose(rng, COVS) if may_be_robust else "classical"
+    return Plan(
+        entry=entry,
+        types=choose(rng, TYPES),
+        weights=choose(rng, WEIGHTS),
+        missing=choose(rng, {"propagate": 3, "drop": 1}),
+        fit_intercept=choose(rng, {True: 4, False: 1}),
+        solver=solver,
+        precision=choose(rng, {"auto": 6, "extended": 1}),
+        cov=cov,
+        has_keys=cov == "Cluster" or (cov == "NeweyWest" and choose(rng, (False, True))),
+        lags=choose(rng, (0, 1, 2, 7)) if cov == "NeweyWest" else 0,
+        jit=choose(rng, (False, True)),
+        **draw_sizes(rng, entry, is_robust=cov != "classical"),
+    )
+
+
+def draw_sizes(rng, entry, is_robust):
+    """At most one of the rows, the columns and the fits is large, which keeps a case quick."""
+    large = choose(rng, {None: 5, "rows": 8, "columns": 3, "fits": 3, "tiles": 0.5})
+    k = beside(rng, COLUMN_LIMITS) if large == "columns" else choose(rng, (1, 2, 2, 3, 3, 4))
+    few_rows = choose(rng, {max(k - 1, 1): 1, k + 1: 1, k + 2: 1, 2 * k + 9: 6, 3 * k + 40: 6})
+    sizes = {
+        "n": beside(rng, ROW_BLOCKS) if large == "rows" else few_rows,
+        "k": k,
+        "batch": None if entry == "groups" else choose(rng, {None: 3, 3: 1}),
+        "targets": choose(rng, {None: 6, 1: 1, 3: 2}),
+    }
+    many = beside(rng, FIT_LIMITS) if large == "fits" else TILED_ELEMENTS // (few_rows * k + 40)
+    if entry == "groups":
+        return sizes | draw_groups(rng, large, few_rows, many)
+    if entry in ("rolling", "expanding"):
+        return sizes | draw_windows(rng, entry, large, few_rows, k, is_robust)
+    if large in ("fits", "tiles"):
+        sizes |= {"batch": None, "targets": None, choose(rng, ("batch", "targets")): many}
+    if entry in STREAMS:
+        cuts = np.sort(rng.integers(sizes["n"] + 1, size=choose(rng, (1, 2, 4))))
+        sizes["parts"] = tuple(np.diff([0, *cuts, sizes["n"]]).tolist())
+    return sizes
+
+
+def draw_groups(rng, large, few_rows, many):
+    if large in ("fits", "tiles"):
+        parts = rng.integers(2 * few_rows, size=min(many, 5000)).tolist()
+    else:
+        parts = [few_rows, 0, 1, beside(rng, GROUP_TILES), 2 * few_rows]
+        parts += [beside(rng, ROW_BLOCKS), beside(rng, GROUP_TILES)] * (large == "rows")
+    return {"n": sum(parts), "parts": tuple(rng.permutation(parts).tolist())}
+
+
+def draw_windows(rng, entry, large, few_rows, k, is_robust):
+    """Robust errors visit the rows of every window, so they get shorter series."""
+    is_long = large in ("rows", "tiles")
+    min_obs = choose(rng, (None, 1, min(k + 2, few_rows)))
+    if entry == "expanding":
+        blocks = (*WINDOW_RUNS, EXPANDING_BLOCK, *[2 * EXPANDING_BLOCK] * (not is_robust))
+        return {"n": beside(rng, blocks) if is_long else few_rows + 5, "min_obs": min_obs}
+    window = beside(rng, (*WINDOW_RUNS, 64, 256)) if is_long else few_rows
+    n = choose(rng, (2, 3)) * window + choose(rng, (-1, 0, 1, 7))
+    if large == "fits":
+        n = beside(rng, FIT_LIMITS)
+    if large == "tiles" and not is_robust:
+        n = TILED_ELEMENTS // 32
+    return {"n": n, "window": window, "min_obs": min_obs}
+
+
+def edge_rows(plan):
+    """The rows on each side of the start of a block, a window's block or a chunk."""
+    starts = [0, plan.n, *ROW_BLOCKS]
+    starts += range(0, plan.n, plan.window)[:4] if plan.window else []
+    starts += itertools.accumulate(plan.parts) if plan.entry in STREAMS else []
+    rows = np.unique([starts, np.subtract(starts, 1)])
+    return rows[(rows >= 0) & (rows < plan.n)]
+
+
+def draw_case(seed, *, has_float64=True, has_dask=True):
+    """The case of a seed. A library without float64 or dask gets the nearest one that it can."""
+    plan = draw_plan(seed)
+    if not has_float64:
+        plan = dataclasses.replace(plan, types=(32, 32, 32))
+    if plan.entry == "dask" and not has_dask:
+        plan = dataclasses.replace(plan, entry="fit")
+    rng = np.random.default_rng([1, seed])
+    levels = rng.integers(plan.k + 1, size=plan.n)
+    X, y, w, kinds = draw_batch(rng, plan, levels)
+    new_X = X.copy()
+    new_X[:, 1::2] = rng.permuted(X, axis=1)[:, 1::2]
+    contrasts, values = draw_hypotheses(rng, plan, X[0], y[0])
+    ridge = draw_ridge(rng, plan, X[0], w[0])
+    remove_rows(rng, plan, X, y, w)
+    groups, keys = draw_codes(seed, plan), draw_keys(rng, plan, levels)
+    return Case(seed, plan, X, y, w, new_X, groups, keys, ridge, contrasts, values, kinds)
+
+
+def draw_batch(rng, plan, levels):
+    """A large batch repeats a few tables, in random order."""
+    x_type, y_type, w_type = (np.dtype(f"float{bits}") for bits in plan.types)
+    digits, batch = np.finfo(f"float{min(plan.types)}").precision, plan.batch or 1
+    tables = []
+    for _ in range(min(batch, 9)):
+        edges = rng.choice(edge_rows(plan), 2)
+        if rng.random() < 0.5:
+            edges = np.arange(0, plan.n, plan.window or plan.n)
+        table = Table(rng, plan.k, digits, levels, edges)
+        is_weighted = plan.weights not in (None, "mask")
+        tables.append(draw_table(table, plan.targets or 1, x_type, is_weighted))
+    order = rng.permutation(batch) % len(tables)
+    X, y, w = (np.stack([table[i] for table in tables])[order] for i in range(3))
+    w = w[..., None] if plan.weights not in (None, "mask") else np.ones_like(w)[..., None]
+    if plan.weights == "weights per target":
+        w = w * rng.uniform(0.5, 2, y.shape)
+    if plan.weights not in (None, "mask") and w_type.itemsize > plan.dtype.itemsize:
+        w = w * choose(rng, (1, 1e-45, 1e40))  # Beyond the range of float32.
+    return X, y.astype(y_type), w.astype(w_type), [tables[i][3] for i in order]
+
+
+def remove_rows(rng, plan, X, y, w):
+    """Put in weights of 0, on rows that may hold anything; gaps; and now and then a fatal value."""
+    share = choose(rng, (0, 0.02, 0.2))
+    if plan.weights:
+        w[rng.random(w.shape) < share] = 0
+        is_absent = ~w.any(axis=-1)
+        X[is_absent], y[is_absent] = (
+            choose(rng, (np.nan, np.inf, 1e30, 0)),
+            choose(rng, (np.nan, 7)),
+        )
+    if plan.missing == "drop":
+        X[rng.random(X.shape) < share / plan.k / 2] = np.nan
+        y[rng.random(y.shape) < share] = np.nan
+    if rng.random() < 0.1 and (y.size > plan.n or plan.entry in ("groups", "rolling")):
+        y.flat[rng.integers(y.size)] = choose(rng, (np.nan, np.inf))
+
+
+def draw_codes(seed, plan):
+    """The groups belong to the plan, since their sizes decide the shapes of the tiles."""
+    if plan.entry != "groups":
+        return None
+    rng, codes = np.random.default_rng([2, seed % STRIDE]), np.arange(len(plan.parts))
+    return choose(rng, (np.sort, rng.permutation))(np.repeat(codes, plan.parts))
+
+
+def draw_keys(rng, plan, levels):
+    if not plan.has_keys:
+        return None
+    count = choose(rng, {1: 1, 2: 1, 5: 4, plan.n // 3 + 1: 4, plan.n: 2})
+    keys = choose(rng, (np.sort, np.asarray))(rng.integers(count, size=plan.n))
+    if plan.cov == "Cluster":
+        # Clusters that are the levels of the dummies have totals that cancel.
+        return levels if rng.random() < 0.2 else keys
+    # Periods with gaps. A short series gets none, as its lags might then span no two periods.
+    keys = np.unique(keys, return_inverse=True)[1]
+    return 1990 + keys + 3 * (keys // 4) * (plan.n > 20)
+
+
+def draw_ridge(rng, plan, X, w):
+    """Penalties about as large as one column's sum of squares. A path starts at 0."""
+    typical = X[:, rng.integers(plan.k)].astype(float).var() * w.astype(float).sum()
+    penalties = np.clip(typical * 10 ** rng.uniform(-5, 2, 2), 1e-30, 1e30)
+    chosen = {"ridge": penalties[:1], "path": [0, *penalties]}.get(plan.solver, [0])
+    return np.array(chosen, plan.dtype)
+
+
+def draw_hypotheses(rng, plan, X, y):
+    """The line at a row, the last slope, and the difference between two rows."""
+    rows = np.column_stack([np.ones(plan.n)] * plan.fit_intercept + [X]).astype(plan.dtype)
+    i, j = rng.integers(plan.n, size=2)
+    last = np.arange(rows.shape[1]) == rows.shape[1] - 1
+    contrasts = np.array([rows[i], last, rows[i] - rows[j]], plan.dtype)
+    return contrasts, np.array([y[i, 0], 0, y[i, 0] - y[j, 0]], plan.dtype)

@@ -1,0 +1,159 @@
+"""Fitting a `Case` through its entry point, and reading every result off the fit."""
+
+import functools
+import itertools
+import operator
+
+import numpy as np
+
+import normeq
+
+from .helpers import MEMBERS
+from .libraries import host
+
+LEVEL = 0.9
+
+
+def fit(plan, X, y, **options):
+    return normeq.fit(X, y, **options)
+
+
+def groups(plan, X, y, *, codes, **options):
+    return normeq.fit_groups(X, y, codes, n_groups=len(plan.parts), **options)
+
+
+def rolling(plan, X, y, **options):
+    return normeq.fit_rolling(X, y, plan.window, min_obs=plan.min_obs, **options)
+
+
+def merged(plan, X, y, *, weights, missing, precision, cov, **options):
+    parts = [
+        normeq.moments(X, y, weights=w, missing=missing, precision=precision)
+        for X, y, w in cut(plan, X, y, weights)
+    ]
+    rng = np.random.default_rng(plan.parts)
+    while len(parts) > 1:
+        pair = [parts.pop(rng.integers(len(parts))) for _ in range(2)]
+        parts.append(operator.add(*pair))
+    return parts[0].fit(**options)
+
+
+def chunks(plan, X, y, *, weights, **options):
+    pieces = cut(plan, X, y, weights)
+    return normeq.fit_chunks((p[:2] if weights is None else p for p in pieces), **options)
+
+
+def dask(plan, X, y, **options):
+    import dask
+    import dask.array as da
+
+    import normeq.dask
+
+    X = da.from_array(X, {X.ndim - 2: tuple(filter(None, plan.parts)), X.ndim - 1: 2})
+    with dask.config.set(scheduler="synchronous"):
+        return normeq.dask.fit(X, da.from_array(y, {X.ndim - 2: plan.n // 2 + 1}), **options)
+
+
+ENTRY_POINTS = {f.__name__: f for f in (fit, groups, rolling, merged, chunks, dask)}
+ENTRY_POINTS["expanding"] = rolling
+
+
+def cut(plan, *arrays):
+    for start, stop in itertools.pairwise([0, *itertools.accumulate(plan.parts)]):
+        rows = (*[slice(None)] * bool(plan.batch), slice(start, stop), ...)
+        yield tuple(None if a is None else a[rows] for a in arrays)
+
+
+def covariance(plan, keys):
+    if plan.cov == "NeweyWest":
+        return normeq.NeweyWest(plan.lags, keys)
+    return normeq.Cluster(keys) if plan.cov == "Cluster" else plan.cov
+
+
+@functools.lru_cache(maxsize=1)
+def fitter(plan, is_traced):
+    """A function of the arrays alone, so that the cases of one plan compile once."""
+
+    def fit_arrays(X, y, keys, **arrays):
+        return ENTRY_POINTS[plan.entry](
+            plan,
+            X,
+            y,
+            fit_intercept=plan.fit_intercept,
+            missing=plan.missing,
+            singular="minimum_norm" if plan.solver == "minimum_norm" else "drop",
+            rank_tol=plan.rank_tol,
+            precision=plan.precision,
+            cov=covariance(plan, keys),
+            **arrays,
+        )
+
+    if is_traced:
+        import jax
+
+        return jax.jit(fit_arrays)
+    return fit_arrays
+
+
+def as_given(case):
+    """X, y, the weights and the new rows, in the shapes that a user would pass."""
+    plan = case.plan
+    y = case.y if plan.targets else case.y[..., 0]
+    w = case.w if plan.targets and plan.weights == "weights per target" else case.w[..., 0]
+    X, y, w, new_X = (a if plan.batch else a[0] for a in (case.X, y, w, case.new_X))
+    return X, y, {None: None, "mask": w != 0}.get(plan.weights, w), new_X
+
+
+def fit_case(xp, case):
+    plan, (X, y, weights, _) = case.plan, as_given(case)
+    arrays = {"ridge": {"ridge": case.ridge[0, ...], "path": case.ridge}.get(plan.solver)}
+    arrays |= {} if case.groups is None else {"codes": case.groups}
+    function = fitter(plan, plan.jit and xp.name == "jax")
+    return xp.call(function, X, y, case.keys, weights=weights, **arrays)
+
+
+def results(xp, case):
+    """Every result by name, in NumPy, with the four axes of a `Place` first.
+
+    In the results for rows, the rows take the place of the groups or windows.
+    """
+    plan, fitted = case.plan, fit_case(xp, case)
+    is_path, has_parts = plan.solver == "path", plan.entry == "groups" or plan.is_windowed
+    X, y, w, new_X = (a[None] if is_path and a is not None else a for a in as_given(case))
+    codes = {} if case.groups is None else {"groups": case.groups}
+
+    of_fits = {name: getattr(fitted, name) for name in (*MEMBERS, "n_absent")}
+    of_rows = {
+        "predict": xp.call(fitted.predict, new_X, **codes),
+        "residuals": xp.call(fitted.residuals, X, y, **codes),
+    }
+    if not plan.is_windowed:
+        of_fits["score"] = xp.call(fitted.score, X, y, w, **codes)
+    if plan.has_inference:
+        for name in ("cov", "fvalue", "f_pvalue", "vif", "loglik", "aic", "bic"):
+            of_fits[name] = getattr(fitted, name)
+        of_fits["infer"] = fitted.infer(LEVEL)
+        of_fits["t_test"] = xp.call(fitted.t_test, case.contrasts, case.values, LEVEL)
+        of_fits["f_test"] = xp.call(fitted.f_test, case.contrasts[:2], case.values[:2])
+        for kind in ("confidence", "prediction")[: 1 + (plan.cov == "classical")]:
+            of_rows[kind] = xp.call(fitted.interval, new_X, kind, LEVEL, **codes)
+        if not plan.is_windowed:
+            of_rows["influence"] = xp.call(fitted.influence, X, y, w, **codes)
+
+    penalties, batch, _, targets = case.shape
+    has_axis = is_path, plan.batch, has_parts, plan.targets
+    found = with_all_axes(of_fits, case.shape, has_axis)
+    has_axis = is_path, plan.batch, True, plan.targets
+    return found | with_all_axes(of_rows, (penalties, batch, plan.n, targets), has_axis)
+
+
+def with_all_axes(named, shape, has_axis):
+    """The arrays, with a name like "infer.stderr" for each field of a named tuple."""
+    given, found = tuple(itertools.compress(shape, has_axis)), {}
+    for name, result in named.items():
+        fields = result._asdict().items() if hasattr(result, "_fields") else [(None, result)]
+        for field, values in fields:
+            a = host(values)
+            assert a.shape[: len(given)] == given, f"{name} has shape {a.shape}, not {given}"
+            found[f"{name}.{field}" if field else name] = a.reshape(shape + a.shape[len(given) :])
+    return found

@@ -1,0 +1,175 @@
+"""One fit of a `Case`: what it should come to, and how far off the documents let it be."""
+
+import functools
+
+import numpy as np
+
+from normeq import Status
+
+from .oracle import GREY, ExactCovariance, ExactFit
+
+# From docs/accuracy.md, by the bits of the float type.
+COEF = {64: 1e-11, 32: 1e-4}
+STDERR = {64: 1e-9, 32: 1e-3}
+CONDITION_LIMIT = {64: 1e10, 32: 1e5}
+LEAST_SHARE = {64: 1e-18, 32: 1e-8}  # Of a robust standard error in the classical one, and of 1-h.
+NEAR = 10  # The limits above are "about" their values, which is taken to mean within this factor.
+ROUNDINGS = 16  # The constant of an error that "grows as eps times" something.
+LOST = 0.1  # A result whose relative error may exceed this has no digits, so is not checked.
+
+
+class Expected:
+    """`found` has the results of this fit, and `at_rows` reads those of its rows."""
+
+    def __init__(self, case, place, results):
+        self.case, self.plan, self.place, self.results = case, case.plan, place, results
+        self.info, self.y_eps = np.finfo(self.plan.dtype), float(np.finfo(case.y.dtype).eps)
+        self.eps, bits = float(self.info.eps), self.info.bits
+        self.coef_tol, self.stderr_tol = COEF[bits], STDERR[bits]
+        self.ridge = float(case.ridge[place.penalty])
+
+        self.all_rows = rows = case.rows_of(place)
+        X, y = case.X[place.table, rows], case.y[place.table, rows, place.target]
+        w = case.w[place.table, rows, min(place.target, case.w.shape[-1] - 1)]
+        is_present = w != 0
+        if self.plan.missing == "drop":
+            is_present &= ~np.isnan(X).any(axis=1) & ~np.isnan(y)
+        self.rows, self.X, self.y, self.w = (a[is_present] for a in (rows, X, y, w))
+        self.keys = None if case.keys is None else case.keys[self.rows]
+
+    def found(self, name):
+        return self.results[name][self.place].astype(float)
+
+    def at_rows(self, name, rows):
+        penalty, table, _, target = self.place
+        return self.results[name][penalty, table, rows, target].astype(float)
+
+    @property
+    def failure(self):
+        """The status of a fit that has no answer, or None."""
+        if len(self.rows) < self.plan.least_rows:
+            return Status.TOO_FEW_ROWS
+        is_finite = np.isfinite(self.X).all() and np.isfinite(self.y).all()
+        return None if is_finite else Status.NONFINITE
+
+    @functools.cached_property
+    def exact(self):
+        def solved(aliased):
+            return ExactFit(
+                self.X,
+                self.y,
+                self.w,
+                fit_intercept=self.plan.fit_intercept,
+                ridge=self.ridge,
+                minimum_norm=self.plan.solver == "minimum_norm",
+                rank_tol=self.plan.rank_tol or 0.0,
+                column_eps=float(np.finfo(self.X.dtype).eps),
+                aliased=aliased,
+            )
+
+        exact = solved(self.found("aliased") > 0)
+        # Minimum norm does not say which columns were aliased, only how many.
+        if self.plan.solver == "minimum_norm" and exact.rank > self.found("rank"):
+            return solved(np.ones(self.plan.k, bool))
+        return exact
+
+    @functools.cached_property
+    def covariance(self):
+        return ExactCovariance(self.exact, self.plan.cov, self.keys, self.plan.lags)
+
+    @functools.cached_property
+    def terms(self):
+        return self.exact.combinations(np.eye(self.plan.k + self.plan.fit_intercept))
+
+    @property
+    def is_term(self):
+        return np.r_[[True] * self.plan.fit_intercept, ~self.exact.aliased].astype(bool)
+
+    @property
+    def may_be_inaccurate(self):
+        """Whether the fit is near one of the limits in docs/accuracy.md."""
+        exact, bits = self.exact, self.info.bits
+        if exact.rank_is_grey or exact.condition > CONDITION_LIMIT[bits] / NEAR:
+            return True
+        if self.plan.cov == "classical" or not exact.df_resid:
+            return False
+        least = LEAST_SHARE[bits] * NEAR
+        if self.plan.cov in ("HC2", "HC3"):
+            _, room = exact.leverage()
+            if ((room > 0) & (room < least)).any():
+                return True
+        if not self.covariance.df:
+            return False
+        whitened = self.terms.whitened[self.is_term]
+        classical = ExactCovariance(exact).stderr(whitened)
+        return (self.covariance.stderr(whitened) < least * classical).any()
+
+    @property
+    def size(self):
+        """Of the numbers whose difference is a residual."""
+        exact = self.exact
+        return abs(exact.y_mean) + exact.y_sd + abs(exact.coef) @ exact.x_sd
+
+    def perfection(self, eps):
+        """Whether the residuals are only rounding: True, False, or None near the threshold."""
+        rms, threshold = self.exact.rms, 4 * eps * self.size
+        return True if rms <= threshold / GREY else False if rms > threshold * GREY else None
+
+    @property
+    def slope_error(self):
+        """The promise for each `coef * sd(x)`."""
+        exact = self.exact
+        standardised = abs(exact.coef) * np.where(exact.x_sd > 0, exact.x_sd, 1)
+        return self.coef_tol * max(standardised.max(), exact.y_sd or 1)
+
+    @property
+    def term_errors(self):
+        """The promise for the intercept and the slopes."""
+        exact = self.exact
+        size = abs(exact.y_mean) + (exact.y_sd or 1) + abs(exact.coef) @ abs(exact.x_mean)
+        slopes = self.slope_error / np.where(exact.x_sd > 0, exact.x_sd, 1)
+        return np.r_[[self.coef_tol * size] * self.plan.fit_intercept, slopes]
+
+    def line_error(self, distance):
+        """The line is held at the means, and each slope's error acts over the distance to them."""
+        return self.slope_error * (1 + distance)
+
+    def estimate_error(self, combinations):
+        """An estimate also has the mean of y added, and is rounded."""
+        rounding = 4 * self.eps * (abs(combinations.estimate) + abs(self.exact.y_mean))
+        return self.line_error(combinations.distance) + rounding
+
+    @functools.cached_property
+    def residual_errors(self):
+        exact = self.exact
+        distance = abs(self.X - exact.x_mean) @ (1 / np.where(exact.x_sd > 0, exact.x_sd, np.inf))
+        return self.line_error(distance) + 4 * self.eps * abs(exact.residuals)
+
+    @property
+    def rms_error(self):
+        """Sigma keeps its digits until the residuals come near the rounding of y.
+
+        The mean square may be off by a few squares of that rounding, which fades as they grow.
+        """
+        rms, rounding = self.exact.rms, 8 * self.eps * self.size
+        fading = min(1, 8 * rounding / rms) if rms else 1
+        return self.stderr_tol * rms + rounding * fading
+
+    @property
+    def sigma_tol(self):
+        """The relative error of sigma, and so of every standard error."""
+        return self.rms_error / self.exact.rms if self.exact.rms else np.inf
+
+    @property
+    def rss_error(self):
+        """With a ridge, rss is not at its minimum, so the slopes' errors show in first order."""
+        exact = self.exact
+        error = self.rms_error * (2 * exact.rms + self.rms_error)
+        if self.ridge:
+            error += 2 * self.line_error(self.plan.k) * exact.y_sd
+        return error * exact.weight
+
+    @property
+    def growth(self):
+        """For contrasts, intervals and influence, the error grows as eps times the condition."""
+        return ROUNDINGS * self.eps * self.exact.condition
