@@ -10,6 +10,7 @@ nav:
   - Accuracy: accuracy.md
   - Inference: inference.md
   - Scale: scale.md
+  - Limits: limits.md
   - Frames and pictures: frames.md
   - JAX: jax.md
   - Back ends: backends.md

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import functools
 import re
 
 import numpy as np
@@ -12,8 +13,14 @@ import pytest
 import scipy.sparse
 
 import normeq
+import normeq.dask
+from normeq import NeweyWest
+from normeq._backend import backend_of
+from normeq._codes import read_codes
+from normeq._inputs import Expected, read_data
 
-from .helpers import B, K, N, assert_same_fit, problem
+from .helpers import B, K, N, assert_close, assert_same_fit, problem
+from .libraries import host
 
 X, y = problem()
 FRAME = pd.DataFrame(X, columns=["a", "b"])
@@ -105,3 +112,101 @@ def test_two_foreign_libraries_cannot_be_mixed(xp):
 
     with pytest.raises(TypeError, match="Convert them to one"):
         normeq.fit(xp.asarray(X), array_api_strict.asarray(y))
+
+
+def test_named_targets_must_be_those_that_were_fitted():
+    Y = pd.DataFrame({"u": y, "v": -y})
+    fitted = Expected(X, (), K, (2,), None, ("u", "v"))
+    with pytest.raises(ValueError, match=re.escape("y has the columns ('v', 'u')")):
+        read_data(X, Y[["v", "u"]], None, "propagate", fitted)
+    for matching in (Y, Y.to_numpy()):
+        assert read_data(X, matching, None, "propagate", fitted).targets == (2,)
+
+
+def test_a_data_array_in_memory_is_an_array():
+    xr = pytest.importorskip("xarray")
+    fit = normeq.fit(xr.DataArray(X), xr.DataArray(y), weights=xr.Variable("t", np.ones(N)))
+    assert_same_fit(fit, normeq.fit(X, y), 1e-13)
+    with pytest.raises(TypeError, match="X is a Dataset"):
+        normeq.fit(FRAME.to_xarray(), y)
+
+
+def test_the_advice_for_a_chunked_data_array_works():
+    xr = pytest.importorskip("xarray")
+    lazy = xr.DataArray(X).chunk(7), xr.DataArray(y).chunk(7)
+    with pytest.raises(TypeError, match=re.escape("normeq.dask.fit(X.data, y.data)")):
+        normeq.fit(*lazy)
+    assert_same_fit(normeq.dask.fit(*(a.data for a in lazy)), normeq.fit(X, y), 1e-12)
+
+
+@pytest.mark.parametrize(
+    "fitter",
+    [
+        normeq.fit,
+        functools.partial(normeq.fit_groups, groups=np.arange(N) % 2),
+        functools.partial(normeq.fit_rolling, window=10),
+    ],
+)
+def test_lags_that_pair_no_two_periods_are_refused(xp, fitter):
+    with pytest.raises(ValueError, match=r"lags is 29.* 30 apart.*np\.unique"):
+        xp.call(fitter, X, y, cov=NeweyWest(29, xp.asarray(30 * np.arange(N))))
+
+
+def test_lags_are_accepted_if_any_two_periods_are_paired_or_none_could_be():
+    days, long = 30 * np.arange(N), problem(n=3000)
+    for lags, time in ((30, days), (0, days), (5, 0 * days)):
+        normeq.fit(X, y, cov=NeweyWest(lags, time))
+    normeq.fit(*long, cov=NeweyWest(1, np.r_[30 * np.arange(2999), 1]))
+
+
+def test_the_periods_of_absent_rows_do_not_count():
+    counts = np.arange(N) > 0
+    normeq.fit(X, y, weights=counts, cov=NeweyWest(1, np.where(counts, 50, 0)))
+    with pytest.raises(ValueError, match="lags"):
+        normeq.fit(X, y, weights=counts, cov=NeweyWest(1, np.r_[29, 30 * np.arange(1, N)]))
+
+
+@pytest.mark.only("jax")
+def test_times_are_checked_under_jit_unless_they_are_traced(xp):
+    import jax
+
+    def coef(X, time):
+        return normeq.fit(X, y, cov=NeweyWest(1, time)).coef
+
+    jax.eval_shape(coef, X, 30 * np.arange(N))
+    with pytest.raises(ValueError, match="lags"):
+        jax.eval_shape(functools.partial(coef, time=30 * np.arange(N)), X)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.uint32, np.int64, np.uint64])
+def test_times_count_from_the_first_whatever_their_type(xp, dtype):
+    steps, info = 12 * np.arange(N) + np.arange(N) % 2, np.iinfo(dtype)
+    expected = normeq.fit(X, y, cov=NeweyWest(12, steps)).infer().stderr
+    for first in (info.min, info.max - int(steps[-1])):
+        time = np.array([first + int(step) for step in steps], dtype)
+        for given in (time, xp.asarray(time)) if xp.has_float64 or info.bits < 64 else (time,):
+            assert_close(xp.fit(X, y, cov=NeweyWest(12, given)).infer().stderr, expected, 1e-3)
+
+
+@pytest.mark.only("jax")
+@pytest.mark.parametrize("dtype", [np.int8, np.uint32, np.uint64])
+def test_traced_times_count_from_the_first(xp, dtype):
+    import jax
+
+    info = np.iinfo(dtype if xp.has_float64 or dtype != np.uint64 else np.uint32)
+    time = np.array([info.max - 12 * row for row in range(N)], info.dtype)
+    found = jax.jit(lambda t: read_codes(backend_of(t), "time", t, X, t, relative=True))(time)
+    assert host(found).tolist() == list(range(12 * (N - 1), -1, -12))
+
+
+def test_times_that_the_integers_of_the_library_cannot_span_are_refused(xp):
+    time = np.arange(N, dtype=np.int64 if xp.has_float64 else np.int32)
+    time[0] = np.iinfo(time.dtype).min
+    with pytest.raises(ValueError, match="time is too large"):
+        xp.fit(X, y, cov=NeweyWest(1, xp.asarray(time)))
+
+
+def test_codes_that_were_rounded_on_the_way_are_refused():
+    time = pd.Series([None, *range(2**60, 2**60 + N - 1)], dtype="Int64")
+    with pytest.raises(ValueError, match="Number its values from 0"):
+        normeq.fit(X, y, weights=time.notna(), cov=NeweyWest(1, time))

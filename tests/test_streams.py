@@ -147,3 +147,34 @@ def test_noise_free_chunks_of_any_size(size):
     line = 1 + X @ [2, -3]
     fit = normeq.fit_chunks((X[i : i + size], line[i : i + size]) for i in range(0, N, size))
     exact.assert_promise(fit.check(), X, line)
+
+
+def test_named_targets_must_match_between_chunks():
+    X, y = problem(targets=(2,))
+    Y = pd.DataFrame(y, columns=["u", "v"])
+    with pytest.raises(ValueError, match=r"Chunk 2.*targets \('u', 'v'\) and of \('v', 'u'\)"):
+        normeq.fit_chunks([(X, y), (X, Y), (X, Y[["v", "u"]])])
+    assert normeq.fit_chunks([(X, y), (X, Y)])._layout.target_names == ("u", "v")
+
+
+def test_a_stream_has_weights_if_any_chunk_had_more_than_a_mask(xp):
+    X, y = map(xp.asarray, problem())
+    masked = normeq.moments(X, y, weights=np.arange(N) > 0)
+    weighted = normeq.moments(X, y, weights=some_weights(N))
+    assert not (masked + masked).fit()._layout.has_weights
+    assert (masked + weighted).fit()._layout.has_weights
+
+
+@pytest.mark.only("jax")
+def test_a_carry_may_start_without_weights(xp):
+    import jax
+
+    (X, y), w = problem(B), some_weights(B, N)
+    chunks = tuple(map(xp.asarray, (X, y, w)))
+
+    def step(total, chunk):
+        return total + normeq.moments(*chunk[:2], weights=chunk[2]), None
+
+    fit = jax.lax.scan(step, normeq.moments(chunks[0][0, :0], chunks[1][0, :0]), chunks)[0].fit()
+    assert fit._layout.has_weights
+    assert_same_fit(fit, normeq.fit(np.vstack(X), y.ravel(), weights=w.ravel()), 10 * xp.tol)

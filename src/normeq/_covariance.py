@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 from ._backend import record, static
+from ._limits import check_lags
 
 
 @record
@@ -35,13 +36,14 @@ class NeweyWest:
         lags: The greatest distance at which rows are paired.
         time: Each row's period, as integers in any order: `(n,)` or `(*batch, n)`. Gaps count, and
             rows of one period are pooled. By default the rows present are consecutive.
+            If `lags` is positive, some two periods must be within `lags` of each other.
     """
 
     lags: int = static()
     time: Any = None
 
     def __post_init__(self) -> None:
-        whole_number("lags", self.lags, 0)
+        check_lags(whole_number("lags", self.lags, 0), 2**63 - 1)
 
 
 Covariance: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3"] | Cluster | NeweyWest

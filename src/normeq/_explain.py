@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import column_names
+from ._arrays import Operand, Storage, column_names
 from ._backend import Array
+from ._core.casting import Cast
 from ._core.status import Status, has_failed
 from ._fit import fit as fit_of
 from ._inputs import read_data
+from ._limits import check_explained
 from ._outcome import ADVICE
 from ._result import Fit
 from ._summary import estimates, term_names
@@ -87,12 +89,19 @@ def explain(X: Any, y: Any, names: Sequence[Any] | None = None) -> Explanation:
         y: `(n,)`.
         names: One for each column of X. By default a frame's own, or x1, x2 and so on.
     """
-    xp, rows, targets, *_ = read_data(X, y, None, "propagate")
-    if rows.x.ndim > 2 or targets:
+    data = read_data(X, y, None, "propagate")
+    xp, rows = data.xp, data.rows
+    if rows.x.ndim > 2 or data.targets:
         raise ValueError("explain works one regression: X must be (rows, columns), and y (rows,).")
+    check_explained(rows.n, rows.k)
     present = slice(None) if rows.w is None else xp.to_numpy(rows.w)[:, 0]
     x, v = (xp.to_numpy(a)[present].astype(float) for a in (rows.x, rows.y[:, 0]))
-    fit = fit_of(x, v, precision="extended")
+    cast = data.cast or Cast(math.inf, math.inf)
+    fit = fit_of(
+        Operand(x, None, Storage(cast.x_limit, data.x_rounding)),
+        Operand(v, None, Storage(cast.y_limit, data.y_rounding)),
+        precision="extended",
+    )
     if has_failed(fit.status):
         raise ValueError(
             f"There is nothing to explain: {ADVICE[Status(int(fit.status))].partition(';')[0]}."

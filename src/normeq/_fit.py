@@ -1,11 +1,12 @@
 """The ways to fit data that is in memory."""
 
+import math
 from dataclasses import replace
 from typing import Any, Literal, Unpack
 
 from ._arrays import column_names
 from ._backend import Array, tree_map
-from ._codes import read_groups, with_key
+from ._codes import check_time, read_groups, with_key
 from ._core.casting import charge_for_cast
 from ._core.groups import Codes, grouped
 from ._core.regress import regress
@@ -13,6 +14,13 @@ from ._core.source import Source
 from ._core.spans import Spans
 from ._covariance import Covariance, whole_number
 from ._inputs import Data, read_data
+from ._limits import (
+    check_group_count,
+    check_not_labels,
+    check_result,
+    check_robust_windows,
+    result_bytes,
+)
 from ._options import Keywords, Options, read_options
 from ._outcome import warn_of
 from ._result import Fit
@@ -76,7 +84,8 @@ def fit(
         precision=precision,
     )
     data = _read(X, y, options)
-    return _result(X, data, data.rows.with_a_row(data.xp), options, "plain")
+    check_result(_size(data, options))
+    return _result(X, y, data, data.rows.with_a_row(data.xp), options, "plain")
 
 
 def fit_groups(
@@ -110,10 +119,15 @@ def fit_groups(
         )
     count = None if n_groups is None else whole_number("n_groups", n_groups, 0)
     codes, count = read_groups(xp, groups, X, rows, count)
+    size = count * _size(data, checked)
+    if n_groups is None:
+        check_not_labels(xp, codes, count, size)
+    check_group_count(count, rows.n)
+    check_result(size)
     if not rows.n:
         codes = xp.full((1,), -1, dtype=codes.dtype, device=xp.device(codes))
     source = xp.run(grouped, rows.with_a_row(xp), Codes(codes, count))
-    return _result(X, data, source, checked, "groups")
+    return _result(X, y, data, source, checked, "groups")
 
 
 def fit_rolling(
@@ -148,16 +162,21 @@ def fit_rolling(
         raise ValueError(f"min_obs is {least}, so no window of {window} rows could reach it.")
     if not rows.n:
         raise ValueError("X has no rows, so there are no windows.")
+    length, least = min(length, rows.n), min(least, rows.n + 1)  # More would change nothing.
+    check_result(rows.n * _size(data, checked))
+    if checked.model.cov != "classical":
+        check_robust_windows(rows.n, length)
     series = tree_map(lambda a: xp.expand_dims(a, axis=-3), rows)
     last = xp.reshape(xp.indices(rows.n, rows.x), (*[1] * (rows.x.ndim - 2), rows.n, 1))
-    spans = Spans(series, last, min(length, rows.n), least)
-    return _result(X, data, spans, checked, "rolling", last >= least - 1)
+    spans = Spans(series, last, length, least)
+    return _result(X, y, data, spans, checked, "rolling", last >= least - 1)
 
 
 def _read(X: Any, y: Any, options: Options) -> Data:
     """The data, with a leading axis for a path of ridges."""
     data = read_data(X, y, options.weights, options.missing, ridge=options.ridge)
     rows = with_key(data.xp, data.rows, options.cov, X)
+    check_time(data.xp, rows, options.cov)
     return data._replace(rows=tree_map(lambda a: a[None, ...], rows) if _is_path(data) else rows)
 
 
@@ -165,17 +184,34 @@ def _is_path(data: Data) -> bool:
     return data.ridge is not None and data.ridge.ndim == 1
 
 
+def _size(data: Data, options: Options) -> int:
+    """The bytes in the result for one group or window, or for all the rows."""
+    rows, is_robust = data.rows, options.model.cov != "classical"
+    ridges = 1 if data.ridge is None else math.prod(data.ridge.shape)
+    return ridges * result_bytes(
+        data.xp, rows.dtype, rows.k, rows.shape, rows.design_shape, is_robust=is_robust
+    )
+
+
 def _result(
-    X: Any, data: Data, source: Source, options: Options, kind: str, is_due: Array | None = None
+    X: Any,
+    y: Any,
+    data: Data,
+    source: Source,
+    options: Options,
+    kind: str,
+    is_due: Array | None = None,
 ) -> Fit:
     """Fit, and warn of the fits that are not `OK`, among those that are due to be."""
     xp, ridge, axes = data.xp, data.ridge, len(source.shape)
     if ridge is not None:
         ridge = xp.reshape(ridge, (*ridge.shape, *[1] * (axes - ridge.ndim)))
-    fitted = regress(xp, source, options.model, ridge)
+    fitted = regress(xp, source, data.model_for(options.model), ridge)
     if data.cast is not None:
         fitted = replace(fitted, solution=xp.run(charge_for_cast, fitted.solution, data.cast))
     status = fitted.solution.status
     warn_of(xp, status if is_due is None else xp.where(is_due, status, 0), stacklevel=3)
-    layout = Layout(len(data.targets), kind, options.missing, column_names(X))
+    layout = Layout(
+        len(data.targets), kind, options.missing, column_names(X), column_names(y), data.has_weights
+    )
     return Fit(with_target_axes(xp, fitted, axes - 1, data.targets), layout)

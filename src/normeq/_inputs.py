@@ -1,15 +1,17 @@
 """The shapes of the data, checked once."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ._arrays import Operand, Rounding, column_names, exact_below, float_type, operands, rounding_of
+from ._arrays import Operand, column_names, exact_below, float_type, operands, rounding
 from ._backend import Array, Backend, DType, Shape, tree_map
-from ._core.casting import Cast
+from ._core.casting import Cast, PerColumn
 from ._core.rows import Rows
-
-MAX_COLUMNS = 10_000  # The Gram matrix alone is 800 MB here.
+from ._core.solve import Model
+from ._core.source import broadcast
+from ._limits import check_columns, check_result, check_ridges, float_bytes
 
 
 class Data(NamedTuple):
@@ -20,8 +22,17 @@ class Data(NamedTuple):
     targets: Shape
     cast: Cast | None
     ridge: Array | None
-    x_rounding: Rounding
+    x_rounding: PerColumn
     y_rounding: float
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether there are weights other than a mask."""
+        return self.rows.w is not None and self.rows.w.dtype != self.xp.bool
+
+    def model_for(self, model: Model) -> Model:
+        """The model, with the rounding of this data."""
+        return replace(model, x_rounding=self.x_rounding, y_rounding=self.y_rounding)
 
 
 class Expected(NamedTuple):
@@ -49,39 +60,49 @@ def read_data(
         _check_names("y", y, fitted.target_names)
     y_shape, targets = _target_shape(seen, x_shape, fitted)
     x, y = _reshaped(xp, given["X"], x_shape), _reshaped(xp, given["y"], y_shape)
-    w = Operand(None, None)
+    w = Operand(None)
     if weights is not None:
         w = _reshaped(xp, given["weights"], _weight_shape(seen, x_shape, y_shape, targets))
 
     dtype = float_type(xp, x.values, y.values, *like)
-    limits = [exact_below(xp, operand, dtype) for operand in (x, y)]
     # Gaps in y give each target its own design. That is dear, so look before paying for it.
     drop_y = drop and (y_shape[-1] == 1 or not math.prod(y_shape) or _has_gaps(xp, y.values))
     rows = Rows(x.values, y.values, _masked_weights(xp, x, y, w), dtype, drop, drop_y)
     if rows.design_shape[-1] > rows.k and rows.design_shape[-1] > 1:
-        rows = replace(rows, shares_x=not xp.may_be_any(xp.run(_could_overflow, rows)))
-    cast = Cast(*limits) if min(limits) < math.inf else None
+        rows = replace(rows, shares_x=not _could_overflow(xp, rows))
     ridge = None if ridge is None else read_ridge(xp, given["ridge"], dtype)
-    return Data(xp, rows, targets, cast, ridge, _rounding(xp, x, dtype), _rounding(xp, y, dtype))
+    y_rounding = _over_targets(max, rounding(xp, y, dtype))
+    cast = _cast(xp, x, y, w, dtype)
+    return Data(xp, rows, targets, cast, ridge, rounding(xp, x, dtype), y_rounding)
 
 
 def read_ridge(xp: Backend, ridge: Operand, dtype: DType) -> Array:
-    """A scalar or a path, as floats."""
+    """A scalar or a path, as floats. Like weights, it stays float64 until the core scales it."""
     if ridge.values.ndim > 1 or ridge.values.dtype == xp.bool:
         raise ValueError(
             "ridge must be a number or a 1-D path of numbers, not "
             f"{ridge.values.dtype} of shape {tuple(ridge.values.shape)}."
         )
-    return xp.astype(ridge.values, dtype)
+    check_ridges(math.prod(ridge.values.shape))
+    return xp.astype(ridge.values, xp.float64 if ridge.values.dtype == xp.float64 else dtype)
 
 
-def read_new_rows(X: Any, fitted: Expected) -> tuple[Backend, Rows, Rounding]:
-    """X alone, with NaN where it is masked, and zeros for y."""
+def read_new_rows(X: Any, fitted: Expected) -> tuple[Backend, Rows, PerColumn]:
+    """X alone, with NaN where it is masked and zeros for y; and the rounding of its columns."""
     xp, given = operands(fitted.like, X=X)
-    x, mask, _ = _reshaped(xp, given["X"], _new_shape(X, tuple(given["X"].values.shape), fitted))
-    dtype = float_type(xp, x, fitted.like)
-    x = x if mask is None else xp.where(mask, math.nan, xp.astype(x, dtype))
-    return xp, Rows(x, xp.run(_zeros_for_y, x), None, dtype), _rounding(xp, given["X"], dtype)
+    shape = _new_shape(X, tuple(given["X"].values.shape), fitted)
+    dtype = float_type(xp, given["X"].values, fitted.like)
+    batch = broadcast(shape[:-2], fitted.batch) if fitted.batch else shape[:-2]
+    check_result(math.prod((*batch, shape[-2], *fitted.targets)) * float_bytes(xp, dtype))
+    x, mask, _ = _reshaped(xp, given["X"], shape)
+    x = x if mask is None else xp.where(mask, math.nan, xp.astype(x, dtype, copy=False))
+    return xp, Rows(x, xp.run(_zeros_for_y, x), None, dtype), rounding(xp, given["X"], dtype)
+
+
+def without(xp: Backend, weights: Array, is_absent: Array) -> Array:
+    """The weights or the mask, with 0 for the rows that are absent."""
+    zero = xp.zeros((), dtype=weights.dtype, device=xp.device(weights))
+    return xp.where(is_absent, zero, weights)
 
 
 def broadcasts(a: Shape, b: Shape) -> bool:
@@ -89,8 +110,16 @@ def broadcasts(a: Shape, b: Shape) -> bool:
     return len(a) == len(b) and all(m == n or 1 in (m, n) for m, n in zip(a, b, strict=True))
 
 
-def _rounding(xp: Backend, operand: Operand, dtype: DType) -> float:
-    return max(rounding_of(xp, operand.values.dtype), rounding_of(xp, dtype))
+def _cast(xp: Backend, x: Operand, y: Operand, w: Operand, dtype: DType) -> Cast | None:
+    """What the conversion to `dtype` may change, or None if it is exact."""
+    x_limit, y_limit = exact_below(xp, x, dtype), _over_targets(min, exact_below(xp, y, dtype))
+    if x_limit == y_limit == math.inf and not (w.storage.raised or w.storage.lowered):
+        return None
+    return Cast(x_limit, y_limit, w.storage.raised, w.storage.lowered)
+
+
+def _over_targets(choose: Callable[[tuple[float, ...]], float], values: PerColumn) -> float:
+    return choose(values) if isinstance(values, tuple) else values
 
 
 def _check_names(name: str, value: Any, fitted: tuple[str, ...] | None) -> None:
@@ -104,29 +133,45 @@ def _check_names(name: str, value: Any, fitted: tuple[str, ...] | None) -> None:
 
 def _has_gaps(xp: Backend, y: Array) -> bool:
     """Where there are gaps, the first row mostly has some, which spares a look at the rest."""
-    return any(xp.may_be_any(xp.isnan(part)) for part in (y[..., :1, :], y))
+    return xp.isdtype(y.dtype, "real floating") and any(
+        xp.may_be_any(xp.run(_holds_nan, part)) for part in (y[..., :1, :], y)
+    )
 
 
-def _could_overflow(xp: Backend, rows: Rows) -> Array:
-    """Where X is not finite, or so large that a weight of 0 might not cancel its square."""
-    limit = float(xp.finfo(rows.dtype).max) ** 0.5 / 2
-    return ~(xp.abs(xp.astype(rows.x, rows.dtype, copy=False)) < limit)
+def _holds_nan(xp: Backend, a: Array) -> Array:
+    return xp.isnan(xp.max(a))
+
+
+def _could_overflow(xp: Backend, rows: Rows) -> bool:
+    """Whether X is not finite, or so large that a weight of 0 might not cancel its square."""
+    if not math.prod(rows.x.shape) or rows.x.dtype == xp.bool:
+        return False
+    if xp.isdtype(rows.x.dtype, "unsigned integer"):  # Not every library can reduce these.
+        return xp.iinfo(rows.x.dtype).max >= _squarable(xp, rows.dtype)
+    return xp.may_be_any(xp.run(_is_too_large, rows))
+
+
+def _is_too_large(xp: Backend, rows: Rows) -> Array:
+    low, high = (xp.astype(a, rows.dtype) for a in (xp.min(rows.x), xp.max(rows.x)))
+    return ~(xp.maximum(-low, high) < _squarable(xp, rows.dtype))
+
+
+def _squarable(xp: Backend, dtype: DType) -> float:
+    """The size up to which the difference of two numbers has a finite square."""
+    return float(xp.finfo(dtype).max) ** 0.5 / 2
 
 
 def _zeros_for_y(xp: Backend, x: Array) -> Array:
-    return xp.zeros((*x.shape[:-1], 1), dtype=xp.bool, device=xp.device(x))
+    return xp.broadcast_to(xp.zeros((), dtype=xp.bool, device=xp.device(x)), (*x.shape[:-1], 1))
 
 
 def _design_shape(shape: Shape) -> Shape:
     """`(*batch, n, k)`."""
     if not shape:
         raise ValueError("X is a single number; it needs an axis of rows.")
-    if len(shape) > 1 and shape[-1] > MAX_COLUMNS:
-        raise ValueError(
-            f"X has shape {shape}: {shape[-1]:,} columns, and the limit is {MAX_COLUMNS:,}. "
-            "If those are its rows, pass X.T."
-        )
-    return shape if len(shape) > 1 else (*shape, 1)
+    shape = shape if len(shape) > 1 else (*shape, 1)
+    check_columns(shape)
+    return shape
 
 
 def _new_shape(X: Any, shape: Shape, fitted: Expected) -> Shape:
@@ -191,7 +236,7 @@ def _weight_shape(seen: dict[str, Shape], x: Shape, y: Shape, targets: Shape) ->
 def _reshaped(xp: Backend, operand: Operand, shape: Shape) -> Operand:
     if operand.values.shape == shape:
         return operand
-    return Operand(*tree_map(lambda a: xp.reshape(a, shape), operand[:2]), operand.exact_below)
+    return Operand(*tree_map(lambda a: xp.reshape(a, shape), operand[:2]), operand.storage)
 
 
 def _masked_weights(xp: Backend, x: Operand, y: Operand, w: Operand) -> Array | None:
@@ -199,5 +244,5 @@ def _masked_weights(xp: Backend, x: Operand, y: Operand, w: Operand) -> Array | 
     weights = w.values
     for mask in (tree_map(lambda m: xp.any(m, axis=-1, keepdims=True), x.mask), y.mask, w.mask):
         if mask is not None:
-            weights = ~mask if weights is None else xp.where(mask, xp.zeros_like(weights), weights)
+            weights = ~mask if weights is None else without(xp, weights, mask)
     return weights

@@ -1,18 +1,22 @@
 """Fitting data that is read once, a chunk at a time."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Literal, Unpack
 
+import numpy as np
+
 from ._arrays import column_names, operands
-from ._backend import Shape, backend_of, record, register_records, static, tree_map
+from ._backend import Array, Shape, backend_of, record, register_records, static, tree_map
 from ._core import moments as core
-from ._core.casting import Cast, charge_for_cast
+from ._core.casting import Cast, PerColumn, by_column, charge_for_cast, merged_cast
 from ._core.inference import Fitted
 from ._core.merge import lasting_moments, merged, solve_lasting
-from ._core.regress import least_norm
+from ._core.minimum_norm import least_norm
 from ._core.solve import Model
 from ._inputs import read_data, read_ridge
+from ._limits import check_result, result_bytes
 from ._options import Keywords, read_options
 from ._outcome import warn_of
 from ._result import Fit
@@ -31,10 +35,14 @@ class Moments:
 
     _core: core.Moments
     _cast: Cast | None
+    _has_weights: Array | bool  # Not static, so that a carry may start without weights.
     _targets: Shape = static()
     _missing: str = static()
     _extended: bool = static()
     _columns: tuple[str, ...] | None = static()
+    _target_names: tuple[str, ...] | None = static()
+    _x_rounding: PerColumn = static()
+    _y_rounding: float = static()
 
     def __post_init__(self) -> None:
         register_records()
@@ -52,22 +60,21 @@ class Moments:
             raise ValueError(
                 f"Moments with {self._description} and with {other._description} cannot be merged."
             )
-        if None not in (self._columns, other._columns) and self._columns != other._columns:
-            raise ValueError(
-                f"Moments of the columns {self._columns} and of {other._columns} cannot be merged."
-            )
+        columns = _shared_names("columns", self._columns, other._columns)
+        target_names = _shared_names("targets", self._target_names, other._target_names)
         a, b = self._core, other._core
         if backend_of(a.x_shift).namespace is not backend_of(b.x_shift).namespace:
             raise TypeError("Moments of two libraries cannot be merged. Convert the chunks to one.")
         xp = backend_of(a.x_shift, b.x_shift)
-        casts = [cast for cast in (self._cast, other._cast) if cast is not None]
-        cast = Cast(min(c.x_limit for c in casts), min(c.y_limit for c in casts)) if casts else None
-        columns = self._columns or other._columns
         return replace(
             self,
             _core=xp.run(merged, a, b),
-            _cast=cast,
+            _cast=merged_cast(self._cast, other._cast),
+            _has_weights=self._has_weights | other._has_weights,
             _columns=columns,
+            _target_names=target_names,
+            _x_rounding=by_column(max, self._x_rounding, other._x_rounding),
+            _y_rounding=max(self._y_rounding, other._y_rounding),
             _extended=self._extended or other._extended,
         )
 
@@ -90,8 +97,12 @@ class Moments:
 
     def _fit(self, model: Model, ridge: Any) -> Fit:
         m, xp = self._core, backend_of(self._core.x_shift)
+        model = replace(model, x_rounding=self._x_rounding, y_rounding=self._y_rounding)
         if ridge is not None:
-            ridge = read_ridge(xp, operands(m.x_shift, ridge=ridge)[1]["ridge"], m.x_shift.dtype)
+            dtype, k = m.x_shift.dtype, m.x_shift.shape[-1]
+            ridge = read_ridge(xp, operands(m.x_shift, ridge=ridge)[1]["ridge"], dtype)
+            size = result_bytes(xp, dtype, k, m.status.shape, m.count.shape)
+            check_result(math.prod(ridge.shape) * size)
             m = tree_map(lambda a: a[None, ...], m) if ridge.ndim else m
             ridge = xp.reshape(ridge, (*ridge.shape, *[1] * (m.status.ndim - ridge.ndim)))
         solution = solve_lasting(xp, m, replace(model, extended=self._extended), ridge)
@@ -102,7 +113,10 @@ class Moments:
         fitted = with_target_axes(
             xp, Fitted(solution, None, model), m.status.ndim - 1, self._targets
         )
-        return Fit(fitted, Layout(len(self._targets), "plain", self._missing, self._columns))
+        # A carry that is still being traced cannot tell whether it has met weights.
+        has_weights = not xp.is_traced(self._has_weights) and bool(np.any(self._has_weights))
+        names = self._columns, self._target_names
+        return Fit(fitted, Layout(len(self._targets), "plain", self._missing, *names, has_weights))
 
     @property
     def _description(self) -> str:
@@ -111,6 +125,18 @@ class Moments:
         targets = f", targets={self._targets}" if self._targets else ""
         columns = shift.shape[-1]
         return f"{shape=}{targets}, {columns=}, dtype={dtype}, missing={self._missing!r}"
+
+
+def _shared_names(
+    kind: str, a: tuple[str, ...] | None, b: tuple[str, ...] | None
+) -> tuple[str, ...] | None:
+    """The names of the columns or targets of two chunks. A chunk without any goes by position."""
+    if None not in (a, b) and a != b:
+        raise ValueError(
+            f"Moments of the {kind} {a} and of {b} cannot be merged. "
+            f"Select the same {kind} from each chunk, in one order."
+        )
+    return a or b
 
 
 def moments(
@@ -130,10 +156,23 @@ def moments(
         [2.]
     """
     model = read_options(missing=missing, precision=precision).model
-    xp, rows, targets, cast, *_ = read_data(X, y, weights, missing)
-    rows = xp.constant(replace(rows, drop_y=missing == "drop"))  # Any later chunk may have gaps.
-    found = lasting_moments(xp, rows.with_a_row(xp), model)
-    return Moments(found, cast, targets, missing, model.extended, column_names(X))
+    data = read_data(X, y, weights, missing)
+    # Any later chunk may have gaps.
+    xp, rows = data.xp, data.xp.constant(replace(data.rows, drop_y=missing == "drop"))
+    # Moments hold the numbers of a fit in double words.
+    check_result(2 * result_bytes(xp, rows.dtype, rows.k, rows.shape, rows.design_shape))
+    return Moments(
+        _core=lasting_moments(xp, rows.with_a_row(xp), data.model_for(model)),
+        _cast=data.cast,
+        _has_weights=data.has_weights,
+        _targets=data.targets,
+        _missing=missing,
+        _extended=model.extended,
+        _columns=column_names(X),
+        _target_names=column_names(y),
+        _x_rounding=data.x_rounding,
+        _y_rounding=data.y_rounding,
+    )
 
 
 def fit_chunks(

@@ -1,29 +1,70 @@
 """What it costs a fit that its input was rounded on the way to floats."""
 
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import TypeAlias
 
 from .._backend import Array, Backend, record, static
 from .accuracy import promise
+from .equations import ROUNDING
 from .solve import Solution, kept_factor
 from .status import Status, flag
+
+PerColumn: TypeAlias = float | tuple[float, ...]
+"""One number for all columns, or one for each."""
 
 
 @record
 class Cast:
-    """The magnitudes up to which the cast of X and of y was exact."""
+    """What the conversion of a fit's input may have changed."""
 
-    x_limit: float = static()
+    x_limit: PerColumn = static()  # The magnitude up to which the cast of X was exact.
     y_limit: float = static()
+    raised_weights: bool = static(default=False)  # Up to the least normal float.
+    lowered_weights: bool = static(default=False)  # Down to the largest float.
+
+
+def per_column(values: Iterable[float]) -> PerColumn:
+    """The numbers of the columns, or just one if they are all the same."""
+    values = tuple(values)
+    return values[0] if len(set(values)) == 1 else values
+
+
+def by_column(choose: Callable[[float, float], float], a: PerColumn, b: PerColumn) -> PerColumn:
+    """The `min` or the `max` of two numbers for each column."""
+    if isinstance(a, tuple):
+        return per_column(map(choose, a, b if isinstance(b, tuple) else [b] * len(a)))
+    return by_column(choose, b, a) if isinstance(b, tuple) else choose(a, b)
+
+
+def merged_cast(a: Cast | None, b: Cast | None) -> Cast | None:
+    """The cast of the rows of two chunks."""
+    if a is None or b is None:
+        return a or b
+    return Cast(
+        by_column(min, a.x_limit, b.x_limit),
+        min(a.y_limit, b.y_limit),
+        a.raised_weights or b.raised_weights,
+        a.lowered_weights or b.lowered_weights,
+    )
 
 
 def charge_for_cast(xp: Backend, s: Solution, cast: Cast) -> Solution:
-    """Mark the fits in which rounding each value once may have broken the promise."""
+    """Mark the fits in which the conversion of the input may have broken the promise."""
+    broken = _rounding_shows(xp, s, cast) | _clamping_shows(xp, s, cast)
+    return replace(s, status=xp.maximum(s.status, flag(xp, broken, Status.INACCURATE)))
+
+
+def _rounding_shows(xp: Backend, s: Solution, cast: Cast) -> Array:
+    """Where rounding each value once may have moved the slopes or sigma too far."""
     design, half_eps = s.design, float(xp.finfo(s.coef.dtype).eps) / 2
     root_count = xp.sqrt(xp.astype(design.count, s.coef.dtype))
 
-    def rounding(mean: Array, spread: Array, reach: Array, limit: float) -> Array:
+    def rounding(mean: Array, spread: Array, reach: Array, limit: PerColumn) -> Array:
         """The rms error of a column in which no value is further than `reach` from the mean."""
-        return xp.where(xp.abs(mean) + reach > limit, half_eps * xp.hypot(mean, spread), 0.0)
+        limits = xp.asarray(limit, dtype=mean.dtype, device=xp.device(mean))
+        return xp.where(xp.abs(mean) + reach > limits, half_eps * xp.hypot(mean, spread), 0.0)
 
     y_spread, residual_rms = (
         s.unit * xp.sqrt(a) for a in (s.explained + s.unexplained, s.unexplained)
@@ -36,11 +77,25 @@ def charge_for_cast(xp: Backend, s: Solution, cast: Cast) -> Solution:
     # To first order the slopes move by inverse @ (dX' residuals + X' (dy - dX coef)).
     factor = kept_factor(xp, s)
     standard = factor * design.spread[..., None]
-    through_line = (xp.inner(xp.abs(s.coef), x_error) + y_error)[..., None]
+    line_error = xp.inner(xp.abs(s.coef), x_error) + y_error
+    through_line = xp.sqrt(xp.inner(standard, standard)) * line_error[..., None]
     through_residuals = xp.matvec(xp.abs(standard @ factor.mT), x_error) * residual_rms[..., None]
-    error = xp.sqrt(xp.inner(standard, standard)) * through_line + through_residuals
 
+    allowed = promise(xp, s.coef.dtype)
     terms = xp.concat([xp.abs(s.coef) * design.spread, y_spread[..., None]], axis=-1)
-    allowed = promise(xp, s.coef.dtype).coef * xp.max(terms, axis=-1, keepdims=True)
-    broken = xp.any((error > allowed) | (design.aliased & (x_error > 0)), axis=-1)
-    return replace(s, status=xp.maximum(s.status, flag(xp, broken, Status.INACCURATE)))
+    slack = allowed.coef * xp.max(terms, axis=-1, keepdims=True)
+    moves_slope = (through_line + through_residuals > slack) | (design.aliased & (x_error > 0))
+    # Sigma moves by no more than the line, and is promised no closer than the rounding of y.
+    y_rounding = 2 * ROUNDING * half_eps * xp.hypot(s.y_shift, y_spread)
+    moves_sigma = line_error > xp.maximum(allowed.stderr * residual_rms, y_rounding)
+    return xp.any(moves_slope, axis=-1) | moves_sigma
+
+
+def _clamping_shows(xp: Backend, s: Solution, cast: Cast) -> Array:
+    """Where weights that were clamped to the range of the float type may have had a say."""
+    design, info = s.design, xp.finfo(s.coef.dtype)
+    # Raised weights are harmless below eps² of the mean weight, which leaves room for outliers.
+    least = math.sqrt(info.smallest_normal) / float(info.eps) if cast.raised_weights else 0.0
+    most = math.sqrt(info.max) / 2 if cast.lowered_weights else math.inf
+    root_count = xp.sqrt(xp.astype(design.count, s.coef.dtype))
+    return (design.root_weight < least * root_count) | (design.root_weight > most)
