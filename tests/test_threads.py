@@ -108,12 +108,12 @@ def no_blas(monkeypatch):
     monkeypatch.delenv("VECLIB_MAXIMUM_THREADS", raising=False)
 
 
-def test_results_do_not_depend_on_the_number_of_threads(no_blas, monkeypatch):
+def test_results_do_not_depend_on_the_number_of_threads(monkeypatch):
     X, y = problem(n=60_000, k=70)
     with threadpool_limits(1):  # BLAS's own threads may round differently.
-        spread = normeq.fit(X, y)
-        monkeypatch.setenv("OMP_NUM_THREADS", "1")
-        assert_same_fit(spread, normeq.fit(X, y), 0)
+        alone = normeq.fit(X, y)
+        monkeypatch.setattr(threads, "_allowed_threads", lambda: 3)
+        assert_same_fit(normeq.fit(X, y), alone, 0)
 
 
 def test_threads_of_blas_change_only_the_rounding(two_threads):
@@ -220,6 +220,19 @@ def test_a_limit_within_a_map_leaves_no_trace(two_threads, limit):
     with a_map_in_another_thread(), BLAS.limit(limits=limit):
         pass
     assert blas_threads() == {2}
+
+
+def test_a_fit_works_after_openblas_is_given_a_limit_of_its_own():
+    code = """
+        from threadpoolctl import ThreadpoolController
+
+        X = np.random.default_rng(0).normal(size=(30_000, 100))
+        first = normeq.fit(X, X[:, 0]).coef
+        for library in ThreadpoolController().select(internal_api="openblas").lib_controllers:
+            getattr(library.dynlib, "openblas_set_num_threads", abs)(2)
+        print(allclose(normeq.fit(X, X[:, 0]).coef, first))
+    """
+    assert output_of(code) == ["True"]
 
 
 @needs_blas

@@ -7,6 +7,7 @@ BLAS and restore it, and an interrupt cannot come between the two.
 import collections
 import contextlib
 import contextvars
+import ctypes
 import functools
 import os
 import queue
@@ -33,16 +34,16 @@ def thread_map(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     if threads < 2:
         return list(map(function, items))
 
-    job = _Job(function, items)
-    claims = [threading.Lock() for _ in range(threads)]
+    job = _Job(function, items, threads)
     try:
-        for claim in claims:
+        for claim in job.claims:
             _pool.tasks.put((job, claim))
         job.drained.get()
-    finally:
+        job.join()
+    except BaseException:
         job.pending.clear()
-        for claim in claims:
-            claim.acquire()  # This waits for a worker that has begun, and cancels one that has not.
+        job.join()
+        raise
     if job.errors:
         raise job.errors.pop(0)
     return job.results
@@ -51,13 +52,19 @@ def thread_map(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
 class _Job:
     """The items of one map, and what became of them."""
 
-    def __init__(self, function: Callable[[Any], Any], items: Sequence[Any]) -> None:
+    def __init__(self, function: Callable[[Any], Any], items: Sequence[Any], threads: int) -> None:
         self.function = function
         self.context = contextvars.copy_context()  # It holds NumPy's error state.
         self.pending = collections.deque(enumerate(items))
         self.results: list[Any] = [None] * len(items)
         self.errors: list[BaseException] = []
         self.drained: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self.claims = [threading.RLock() for _ in range(threads)]  # One for each worker.
+
+    def join(self) -> None:
+        """Wait for the workers that have begun, and keep the others out. This may be repeated."""
+        for claim in self.claims:
+            claim.acquire()
 
     def run_next(self) -> None:
         """Compute one item, if any is left. An error cancels the rest."""
@@ -79,11 +86,11 @@ class _Pool:
     """
 
     def __init__(self) -> None:
-        self.tasks: queue.SimpleQueue[tuple[_Job, threading.Lock]] = queue.SimpleQueue()
+        self.tasks: queue.SimpleQueue[tuple[_Job, threading.RLock]] = queue.SimpleQueue()
         self.lock = threading.RLock()  # It guards what follows, and a fork holds it.
         self.item_locks: list[threading.RLock] = []  # A worker holds its own during each item.
         self.busy = 0
-        self.original_limits: list[tuple[_Blas, int]] = []
+        self.shared_limits: list[tuple[_Blas, int]] = []
 
     def start(self, most: int) -> int:
         """Start the workers that are allowed and missing, and return how many a map may use."""
@@ -102,7 +109,7 @@ class _Pool:
         while True:
             self.work(*self.tasks.get(), item_lock)
 
-    def work(self, job: _Job, claim: "threading.Lock", item_lock: "threading.RLock") -> None:
+    def work(self, job: _Job, claim: "threading.RLock", item_lock: "threading.RLock") -> None:
         """Compute items of a job until none is left, unless its caller has taken the claim."""
         if not claim.acquire(blocking=False):
             return
@@ -123,26 +130,19 @@ class _Pool:
     def blas_limited(self) -> Iterator[None]:
         """Hold BLAS to one thread. A limit on the whole process lasts while any worker is busy."""
         with self.lock:
+            libraries = _libraries()
+            own_limits = _limit([blas for blas in libraries if blas.is_per_thread])
             if not self.busy:
-                self.original_limits = [(b, b.get()) for b in _libraries() if not b.is_per_thread]
-            for blas in _libraries():
-                if blas.is_per_thread or not self.busy:
-                    blas.set(1)
+                self.shared_limits = _limit([blas for blas in libraries if not blas.is_per_thread])
             self.busy += 1
         try:
             yield
         finally:
             with self.lock:
+                _restore(own_limits)
                 self.busy -= 1
                 if not self.busy:
-                    self.restore_limits()
-
-    def restore_limits(self) -> None:
-        """Undo the limits on the whole process, except where another thread has set its own."""
-        while self.original_limits:
-            blas, threads = self.original_limits.pop()
-            if blas.get() == 1:
-                blas.set(threads)
+                    _restore(self.shared_limits)
 
     def pause(self) -> None:
         """Stop the workers between items, so that a forked child inherits no lock of BLAS's."""
@@ -160,23 +160,43 @@ class _Blas(NamedTuple):
     is_per_thread: bool
 
 
+def _limit(libraries: list[_Blas]) -> list[tuple[_Blas, int]]:
+    """Limit each library to one thread, and return the limits that they had."""
+    original = [(blas, blas.get()) for blas in libraries]
+    for blas in libraries:
+        blas.set(1)
+    return original
+
+
+def _restore(original: list[tuple[_Blas, int]]) -> None:
+    """Put the limits back, once, except where another thread has since set its own."""
+    while original:
+        blas, threads = original.pop()
+        if blas.get() == 1:
+            blas.set(threads)
+
+
 def _allowed_threads() -> int:
     """The limit on BLAS, or on the process where threadpoolctl sees no BLAS, as with Accelerate."""
-    if _libraries():
-        return min(blas.get() for blas in _libraries())
+    if libraries := _libraries():
+        return min(blas.get() for blas in libraries)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     names = "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"
     limits = [os.environ.get(name, "").split(",")[0].strip() for name in names]
     return min([cores or 1, *(int(n) for n in limits if n.isdecimal() and int(n))])
 
 
-@functools.cache
 def _libraries() -> list[_Blas]:
+    """The limit of each library. This is not cached, as `_follows_openmp` can change."""
+    return [_thread_limit(library) for library in _controllers()]
+
+
+@functools.cache
+def _controllers() -> list[Any]:
     """The BLAS libraries that are loaded. FlexiBLAS is left out, as it forwards to one of them."""
     from threadpoolctl import ThreadpoolController
 
-    found = ThreadpoolController().select(internal_api=["openblas", "mkl", "blis"])
-    return [_thread_limit(library) for library in found.lib_controllers]
+    return ThreadpoolController().select(internal_api=["openblas", "mkl", "blis"]).lib_controllers
 
 
 def _thread_limit(library: Any) -> _Blas:
@@ -191,17 +211,29 @@ def _thread_limit(library: Any) -> _Blas:
         return _Blas(library.get_num_threads, library.set_num_threads, False)
     if library.internal_api == "mkl":
         return _Blas(symbols.MKL_Get_Max_Threads, symbols.MKL_Set_Num_Threads_Local, True)
-    if library.threading_layer == "openmp" and hasattr(symbols, "omp_set_num_threads"):
+    if library.threading_layer == "openmp" and _follows_openmp(symbols):
         return _Blas(symbols.omp_get_max_threads, symbols.omp_set_num_threads, True)
-    getter = next(name for name in library.check_symbols if hasattr(symbols, name))
-    return _Blas(symbols[getter], symbols[getter.replace("_get_", "_set_")], False)
+    # Builds add their own prefix and suffix to `openblas_get_num_threads`.
+    getter, *_ = [name for name in library.check_symbols if hasattr(symbols, name)]
+    setter = getter.replace("_get_", "_set_")
+    return _Blas(getattr(symbols, getter), getattr(symbols, setter), False)
+
+
+def _follows_openmp(openblas: ctypes.CDLL) -> bool:
+    """Whether OpenMP's limit governs this OpenMP build of OpenBLAS.
+
+    Once version 0.3.34 has been given a limit of its own, a lower one in OpenMP makes it hang.
+    """
+    flag = "blas_is_num_threads_set_explicitly"
+    has_own_limit = hasattr(openblas, flag) and ctypes.c_int.in_dll(openblas, flag).value
+    return not has_own_limit and hasattr(openblas, "omp_set_num_threads")
 
 
 def _reset_in_child() -> None:
     """A forked child has none of the workers, so it restores BLAS for them."""
     global _pool
     inherited, _pool = _pool, _Pool()
-    inherited.restore_limits()
+    _restore(inherited.shared_limits)
 
 
 _pool = _Pool()
