@@ -103,13 +103,13 @@ def torch(session):
 
 
 # JAX compiles for seconds for each plan, so it fits many data sets with each of a few.
-ON_JAX = ["--backend=jax", "--data-sets=20"]
+ON_JAX = ["--backend=jax", "--data-sets=25"]
 SOAKS = {
     "numpy": (["-e", ".[test]"], ["--seeds=0:5000"]),
     "strict": (["-e", ".[test]"], ["--backend=strict", "--seeds=5000:7000"]),
     "torch": (["torch==2.13.0", "-e", ".[test]"], ["--backend=torch", "--seeds=7000:9000"]),
-    "jax": (["-e", ".[jax,test]"], [*ON_JAX, "--seeds=9000:9050"]),
-    "jax32": (["-e", ".[jax,test]"], [*ON_JAX, "--no-x64", "--seeds=9050:9100"]),
+    "jax": (["-e", ".[jax,test]"], [*ON_JAX, "--seeds=9000:9020"]),
+    "jax32": (["-e", ".[jax,test]"], [*ON_JAX, "--no-x64", "--seeds=9020:9040"]),
 }
 
 

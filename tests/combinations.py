@@ -297,7 +297,7 @@ def draw_keys(rng, plan, levels):
 
 def draw_ridge(rng, plan, X, w):
     """Penalties about as large as one column's sum of squares. A path starts at 0."""
-    typical = X[:, rng.integers(plan.k)].astype(float).var() * w.astype(float).sum()
+    typical = (X[:, rng.integers(plan.k)].astype(float).var() or 1) * w.astype(float).sum()
     penalties = np.clip(typical * 10 ** rng.uniform(-5, 2, 2), 1e-30, 1e30)
     chosen = {"ridge": penalties[:1], "path": [0, *penalties]}.get(plan.solver, [0])
     return np.array(chosen, plan.dtype)

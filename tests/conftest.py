@@ -46,7 +46,7 @@ def pytest_generate_tests(metafunc):
 def is_core(item):
     """JAX compiles for each shape and option, so its whole suite takes minutes."""
     is_essential = item.get_closest_marker("essential")
-    return is_essential or item.path.stem in ("test_hard_cases", "test_result")
+    return is_essential or item.path.stem in ("test_combinations", "test_hard_cases", "test_result")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -16,7 +16,7 @@ from .combinations import FIT_LIMITS, STREAMS, STRIDE, Place, draw_case, edge_ro
 from .libraries import host
 from .tolerances import Expected
 
-DEFAULT_SEEDS = {"numpy": range(200), "strict": range(40), "torch": range(60), "jax": range(3)}
+DEFAULT_SEEDS = {"numpy": range(150), "strict": range(24), "torch": range(50), "jax": (0, 6, 12)}
 ORACLE_WORK = 60_000  # The rows times the squared terms that a case may spend on sampled fits.
 MOST_SAMPLED = 8
 

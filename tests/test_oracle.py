@@ -1,4 +1,4 @@
-"""The oracle agrees with statsmodels on data that is easy to fit."""
+"""The oracle agrees with statsmodels on data that is easy to fit, and the checks can fail."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,12 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
+from . import entry_points
+from .combinations import Place, draw_case
 from .helpers import problem, some_weights
 from .oracle import ExactCovariance, ExactFit
+from .test_combinations import faults_of_fit
+from .tolerances import Expected
 
 X, y = problem(n=60, k=3)
 w, DESIGN, KEYS = some_weights(60), sm.add_constant(X), np.arange(60) // 5
@@ -62,3 +66,22 @@ def test_ridge_and_minimum_norm():
     agree(exact.coef, np.linalg.pinv(centred) @ y)
     want = np.linalg.solve(centred.T @ centred + 3 * np.eye(4), centred.T @ y)
     agree(ExactFit(twice, y, np.ones(60), ridge=3).coef, want)
+
+
+@pytest.mark.only("numpy")
+def test_an_error_in_the_seventh_digit_of_any_result_is_noticed(xp):
+    seen, noticed, first = set(), set(), Place(0, 0, 0, 0)
+    for case in map(draw_case, range(60)):
+        plan = case.plan
+        if plan.entry != "fit" or plan.n > 100 or (plan.batch or 1) > 3:
+            continue
+        results = entry_points.results(xp, case)
+        faults = faults_of_fit(xp, Expected(case, first, results))
+        seen |= set(results)
+        for name in set(results) - noticed:
+            a = results[name]
+            wrong = a * (1 + 1e-6) if a.dtype.kind == "f" else 1 - a
+            if faults_of_fit(xp, Expected(case, first, results | {name: wrong})) != faults:
+                noticed.add(name)
+    assert seen
+    assert noticed == seen
