@@ -81,8 +81,9 @@ def test_the_later_of_two_equivalent_columns_is_aliased(xp, scale, offset):
     fit, alone = xp.fit(X, y), normeq.fit(X[:, 0], y)
     assert_close(fit.coef, [alone.coef[0], np.nan], xp.tol)
     assert_close(fit.sigma, alone.sigma, xp.tol)
-    X[:, 1] = np.nan
     assert_close(xp.call(fit.predict, X), alone.predict(X[:, 0]), xp.tol)
+    X[:, 1] = np.nan
+    assert np.isnan(host(xp.call(fit.predict, X))).all()
 
 
 @pytest.mark.essential

@@ -1,5 +1,6 @@
 """The members of `Fit` that say how sure it is."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ from ._backend import Array, Backend
 from ._core import inference, wald
 from ._core.inference import Confidence, Estimates, Fitted, Interval
 from ._core.influence import Influence, influence
+from ._core.pairing import Formula
 from ._core.source import Block
 from ._core.wald import FTest
 from ._options import check_inference, choice, plain_number
@@ -106,13 +108,29 @@ class Inference(State):
                 "A prediction interval needs one variance for all rows, which a robust cov does "
                 'not assume. Fit with cov="classical".'
             )
-        return self._at_rows(_interval, (X,), groups, _confidence(level, of_new_row))
+        return Interval(*self._at_rows(_INTERVAL, (X,), groups, _confidence(level, of_new_row)))
 
     def influence(self, X: Any, y: Any, weights: Any = None, *, groups: Any = None) -> Influence:
-        """Each row's leverage and influence. Pass the rows and weights that were fitted."""
+        """Each row's leverage and influence.
+
+        Args:
+            X: The rows that were fitted.
+            y: Their responses. A frame must have the columns that were fitted, in their order.
+            weights: Their weights. A mask may be left out: the rows that counted get the same
+                numbers, but those of the others then mean nothing.
+            groups: As for `predict`.
+
+        Raises:
+            ValueError: If the fit had weights, other than a mask, and none are passed.
+        """
         check_inference(self._fitted.model)
         self._refuse_rolling("influence")
-        return self._at_rows(influence, (X, y, weights, self._layout.missing), groups)
+        if weights is None and self._layout.has_weights:
+            raise ValueError(
+                "This fit had weights, and a row's influence depends on its weight. Pass the "
+                "weights that were fitted as weights=."
+            )
+        return Influence(*self._at_rows(_INFLUENCE, (X, y, weights, self._layout.missing), groups))
 
     def _infer(self, formula: Any, *args: Any) -> Any:
         check_inference(self._fitted.model)
@@ -164,5 +182,14 @@ def _f_test(xp: Backend, fit: Fitted, contrasts: Array, value: Array) -> FTest:
     return wald.f_test(xp, fit, xp.reshape(contrasts, (-1, contrasts.shape[-1])), value)
 
 
-def _interval(xp: Backend, fit: Fitted, block: Block, confidence: Confidence) -> Interval:
-    return inference.interval(xp, fit, block.x, confidence)
+def _interval(xp: Backend, fit: Fitted, block: Block, confidence: Confidence) -> tuple[Array, ...]:
+    ends = inference.interval(xp, fit, block.x, confidence)
+    return tuple(a if block.w is None else xp.where(block.w == 0, math.nan, a) for a in ends)
+
+
+def _influence(xp: Backend, fit: Fitted, block: Block) -> tuple[Array, ...]:
+    return tuple(influence(xp, fit, block))
+
+
+_INTERVAL = Formula(_interval, needs_matrices=True)
+_INFLUENCE = Formula(_influence, needs_matrices=True)

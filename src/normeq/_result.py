@@ -9,6 +9,7 @@ from typing import Any
 from ._backend import Array, Backend, record, register_records, tree_map
 from ._core import prediction, statistics
 from ._core.inference import Fitted
+from ._core.pairing import Formula
 from ._core.prediction import Score
 from ._core.solve import Model, Solution
 from ._core.source import Block
@@ -111,7 +112,11 @@ class Fit(Inference):
         return self._statistic(statistics.r2_adj)
 
     def predict(self, X: Any, *, groups: Any = None) -> Array:
-        """The fitted values at new rows. Aliased columns are left out.
+        """The fitted values at new rows; NaN for a row that is not estimable.
+
+        Where a column is aliased, the data cannot tell its effect from that of the columns that
+        explain it. A row is estimable if it keeps that relation, up to rounding and `rank_tol`.
+        With a positive ridge or a minimum norm, every row has a prediction.
 
         Args:
             X: `(*batch, q, k)`; or `(q, k)` for the whole batch; or `(q,)` if k is 1. A rolling
@@ -121,7 +126,7 @@ class Fit(Inference):
         Returns:
             `(*batch, q, *targets)`. For groups or windows, the rows take the place of their axis.
         """
-        return self._at_rows(_predict, (X,), groups, lines=True)
+        return self._at_rows(_PREDICT, (X,), groups)[0]
 
     def residuals(self, X: Any, y: Any, *, groups: Any = None) -> Array:
         """`y - predict(X)`, without the rounding that an offset in y would bring.
@@ -129,14 +134,16 @@ class Fit(Inference):
         Args:
             X: As for `predict`.
             y: `(*batch, q, *targets)`, or `(q,)` for the whole batch. A masked row gives NaN.
+                A frame must have the columns that were fitted, in their order.
             groups: As for `predict`.
         """
-        return self._at_rows(_residuals, (X, y, None, "propagate"), groups, lines=True)
+        return self._at_rows(_RESIDUALS, (X, y, None, "propagate"), groups)[0]
 
     def score(self, X: Any, y: Any, weights: Any = None, *, groups: Any = None) -> Score:
         """The MAE, MSE and R² of predictions on these rows, each of shape `S`.
 
         The arguments are as for `residuals`. Rows with NaN are treated as the fit's `missing` says.
+        The scores are NaN if a row that counts is not estimable.
         """
         self._refuse_rolling("score")
         return self._score(X, y, weights, groups)
@@ -185,11 +192,18 @@ def _of_solution(formula: Callable[[Backend, Solution, Model], Array]) -> Callab
     return in_tiles
 
 
-def _predict(xp: Backend, fit: Fitted, block: Block) -> Array:
-    return prediction.predict(xp, fit.solution, block.x)
+def _predict(xp: Backend, fit: Fitted, block: Block) -> tuple[Array]:
+    lines = prediction.predict(xp, fit.solution, block.x)
+    return (prediction.where_known(xp, fit.solution, fit.model, block, lines),)
 
 
-def _residuals(xp: Backend, fit: Fitted, block: Block) -> Array:
-    unknown = has_failed(fit.solution.status)[..., None]
-    unknown = unknown if block.w is None else unknown | (block.w == 0)
-    return xp.where(unknown, math.nan, prediction.residuals(xp, fit.solution, block.x, block.y))
+def _residuals(xp: Backend, fit: Fitted, block: Block) -> tuple[Array]:
+    s = fit.solution
+    errors = prediction.residuals(xp, s, block.x, block.y)
+    if xp.may_be_any(failed := has_failed(s.status)):
+        errors = xp.where(failed[..., None], math.nan, errors)
+    return (prediction.where_known(xp, s, fit.model, block, errors),)
+
+
+_PREDICT = Formula(_predict, needs_matrices=False)
+_RESIDUALS = Formula(_residuals, needs_matrices=False)

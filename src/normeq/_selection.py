@@ -110,6 +110,9 @@ def _target_axes(parts: tuple[Any, ...], ndim: int, target_axes: int) -> int:
 
 def with_one_target_axis(xp: Backend, tree: T, axis: int, targets: Shape) -> T:
     """The inverse of `with_target_axes`."""
+    if not targets:
+        index = (*[slice(None)] * axis, None, ...)
+        return tree_map(lambda a: a[index], tree)
 
     def reshaped(a: Array) -> Array:
         before, after = a.shape[:axis], a.shape[axis + len(targets) :]

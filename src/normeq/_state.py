@@ -1,21 +1,24 @@
 """What a `Fit` holds, and how formulas of the core are run on it."""
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from ._arrays import rounding_of
 from ._backend import Array, Backend, Shape, T, backend_of, record, static, tree_map
 from ._codes import read_groups
-from ._core import statistics
+from ._core.casting import by_column
 from ._core.derivative import harmless
 from ._core.groups import Codes, grouped
 from ._core.inference import Fitted
-from ._core.prediction import Score, score
+from ._core.pairing import Formula, by_every_fit, by_group, by_window
+from ._core.prediction import Score, lines_alone, score
 from ._core.rows import Rows
 from ._inputs import Expected, read_data, read_new_rows
-from ._selection import with_one_target_axis, with_target_axes
+from ._selection import with_one_target_axis
 
 
 @record
@@ -50,26 +53,21 @@ class State:
         return self._xp.run(_on_harmless(formula), self._fitted, *args)
 
     def _at_rows(
-        self,
-        formula: Callable[..., T],
-        data: tuple[Any, ...],
-        groups: Any,
-        *args: Any,
-        lines: bool = False,
-    ) -> T:
-        """`formula(xp, fitted, block, *args)`, for `(X,)` or for `(X, y, weights, missing)`.
-
-        `lines` says that the formula needs no more than the fitted lines.
-        """
-        xp, fitted, rows, codes = self._read(data, groups)
-        fitted = _lines(fitted) if lines else fitted
-        return xp.run(_row_by_row(formula), fitted, self._layout, rows, codes, *args)
+        self, formula: Formula, data: tuple[Any, ...], groups: Any, *args: Any
+    ) -> tuple[Array, ...]:
+        """The formula's results for the rows of `(X,)` or of `(X, y, weights, missing)`."""
+        xp, fitted, rows, codes = self._read(data, groups, formula.needs_matrices)
+        return xp.run(_paired(formula), fitted, self._layout, rows, codes, *args)
 
     def _score(self, X: Any, y: Any, weights: Any, groups: Any) -> Score:
-        xp, fitted, rows, codes = self._read((X, y, weights, self._layout.missing), groups)
+        data = (X, y, weights, self._layout.missing)
+        xp, fitted, rows, codes = self._read(data, groups, needs_matrices=False)
         return xp.run(_scored, fitted, self._layout, rows, codes)
 
-    def _read(self, data: tuple[Any, ...], groups: Any) -> tuple[Backend, Fitted, Rows, Any]:
+    def _read(
+        self, data: tuple[Any, ...], groups: Any, needs_matrices: bool
+    ) -> tuple[Backend, Fitted, Rows, Codes | None]:
+        """The rows, checked against the fit, and as much of the fit as is needed for them."""
         layout, fitted = self._layout, self._fitted
         if (groups is None) == (layout.kind == "groups"):
             raise TypeError(
@@ -79,19 +77,28 @@ class State:
             )
         split, coef = len(self.shape) - layout.target_axes, fitted.solution.coef
         batch = self.shape[: split - (layout.kind != "plain")]
-        expected = Expected(coef, batch, coef.shape[-1], self.shape[split:], layout.columns)
+        names = layout.columns, layout.target_names
+        expected = Expected(coef, batch, coef.shape[-1], self.shape[split:], *names)
         X = data[0]
         if data[1:]:
             _, y, weights, missing = data
-            xp, rows, *_ = read_data(X, y, weights, missing, expected)
+            read = read_data(X, y, weights, missing, expected)
+            xp, rows, rounding = read.xp, read.rows, read.x_rounding
         else:
-            xp, rows = read_new_rows(X, expected)
+            xp, rows, rounding = read_new_rows(X, expected)
         if layout.kind == "rolling" and rows.n != self.shape[split - 1]:
             raise ValueError(
                 f"X has {rows.n} rows, but a rolling fit pairs one with each of its "
                 f"{self.shape[split - 1]} windows. For other rows, select() one window's fit."
             )
-        if xp.namespace is not self._xp.namespace:
+        own = self._xp
+        fitted = fitted if needs_matrices else _lines(own, fitted)
+        if fitted.solution.design.factor is not None:
+            # A relation among columns holds only as closely as the coarser of the two was stored.
+            stored = by_column(max, fitted.model.x_rounding, rounding_of(own, coef.dtype))
+            model = replace(fitted.model, x_rounding=by_column(max, stored, rounding))
+            fitted = replace(fitted, model=model)
+        if xp.namespace is not own.namespace:
             fitted = tree_map(lambda a: xp.asarray(a.copy(), device=xp.device(rows.x)), fitted)
         codes = (
             None
@@ -111,57 +118,57 @@ def _on_harmless(formula: Callable[..., T]) -> Callable[..., T]:
 
 
 @functools.cache
-def _row_by_row(formula: Callable[..., Any]) -> Callable[..., Any]:
-    """The formula, with the rows of its results before the targets."""
+def _paired(formula: Formula) -> Callable[..., tuple[Array, ...]]:
+    """The formula as a function of a fit and its rows, with results `(*batch, n, *targets)`."""
 
-    def run(xp: Backend, fitted: Fitted, layout: Layout, rows: Rows, codes: Any, *args: Any) -> Any:
-        fitted, axes = _ready(xp, fitted, rows), layout.target_axes
-        shape, axis = fitted.solution.status.shape, rows.x.ndim - 2
-        block = with_target_axes(xp, rows.block(xp, 0, 1, rows.n), axis, shape[len(shape) - axes :])
-        if layout.kind == "plain":
-            found = formula(xp, fitted, block, *args)
-            return _each(lambda a: xp.moveaxis(a, -1, -1 - axes), found)
-
-        def one_row_each(a: Array) -> Array:
-            return xp.expand_dims(xp.moveaxis(a, axis + axes, axis), axis=axis + axes + 1)
-
-        is_known = None
+    def run(
+        xp: Backend, fitted: Fitted, layout: Layout, rows: Rows, codes: Codes | None, *args: Any
+    ) -> tuple[Array, ...]:
+        fitted, targets = _aligned(xp, fitted, layout, rows)
         if codes is not None:
-            is_known = (codes.values >= 0) & (codes.values < codes.count)
-            index, group_axis = xp.where(is_known, codes.values, 0), len(shape) - axes - 1
-            fitted = tree_map(lambda a: xp.take(a, index, axis=group_axis), fitted)
-        found = _each(
-            lambda a: a[..., 0], formula(xp, fitted, tree_map(one_row_each, block), *args)
-        )
-        if is_known is None:
-            return found
-        return _each(lambda a: xp.where(is_known[(..., *[None] * axes)], a, math.nan), found)
+            found = by_group(xp, formula, fitted, rows, codes, *args)
+        else:
+            pairing = by_window if layout.kind == "rolling" else by_every_fit
+            found = pairing(xp, formula, fitted, rows, *args)
+        return tuple(xp.reshape(a, (*a.shape[:-1], *targets)) for a in found)
 
     return run
 
 
 def _scored(xp: Backend, fitted: Fitted, layout: Layout, rows: Rows, codes: Codes | None) -> Score:
-    s = _lines(_ready(xp, fitted, rows)).solution
-    axis = s.status.ndim - layout.target_axes
-    targets, source = s.status.shape[axis:], rows.with_a_row(xp)
-    s = with_one_target_axis(xp, s, axis, targets)
-    found = score(xp, s, source if codes is None else grouped(xp, source, codes))
+    fitted, targets = _aligned(xp, fitted, layout, rows)
+    table = rows.with_a_row(xp)
+    if codes is not None and not rows.n:  # The row that stands in for none needs a group.
+        zero = xp.zeros((1,), dtype=codes.values.dtype, device=xp.device(codes.values))
+        codes = replace(codes, values=zero)
+    source = table if codes is None else grouped(xp, table, codes)
+    found = score(xp, harmless(xp, fitted.solution), fitted.model, source)
     return Score(*(xp.reshape(a, (*a.shape[:-1], *targets)) for a in found))
 
 
-def _ready(xp: Backend, fitted: Fitted, rows: Rows) -> Fitted:
-    """The fit in the type of the rows, with the columns that have no slope marked as aliased."""
-    s, own = harmless(xp, fitted.solution), fitted.solution.coef.dtype
-    s = replace(s, design=replace(s.design, aliased=statistics.left_out(xp, s, fitted.model)))
-    fitted = replace(fitted, solution=s)
-    return tree_map(lambda a: xp.astype(a, rows.dtype, copy=False) if a.dtype == own else a, fitted)
+def _aligned(xp: Backend, fitted: Fitted, layout: Layout, rows: Rows) -> tuple[Fitted, Shape]:
+    """The fit with the batch axes of the rows and one axis of targets; and the targets' shape."""
+    shape = tuple(fitted.solution.status.shape)
+    axis = len(shape) - layout.target_axes
+    if layout.target_axes != 1:
+        fitted = with_one_target_axis(xp, fitted, axis, shape[axis:])
+    if lacking := rows.x.ndim - 2 + (layout.kind != "plain") - axis:
+        fitted = tree_map(lambda a: a[(*[None] * lacking, ...)], fitted)
+    return fitted, shape[axis:]
 
 
-def _lines(fitted: Fitted) -> Fitted:
-    """The fit without its matrices, which are dear to copy for each row."""
-    s = fitted.solution
-    return Fitted(replace(s, design=replace(s.design, factor=None)), None, fitted.model)
+def _lines(xp: Backend, fitted: Fitted) -> Fitted:
+    """The fitted lines. Those of minimum norm have a slope for every column."""
+    s, model = fitted.solution, fitted.model
+    may_be_aliased = not model.minimum_norm and _may_be_any(xp, s.design.aliased)
+    return Fitted(lines_alone(s, may_be_aliased=may_be_aliased), None, model)
 
 
-def _each(function: Callable[[Array], Array], found: Any) -> Any:
-    return found._make(map(function, found)) if hasattr(found, "_make") else function(found)
+def _may_be_any(xp: Backend, flags: Array) -> bool:
+    """`Backend.may_be_any` for the arrays of a fit, which a traced function may have closed over.
+
+    JAX would trace any arithmetic on those, so they are read on the host. That is quicker, too.
+    """
+    if not xp.is_traced(flags) and getattr(flags, "is_fully_addressable", False):
+        return bool(np.asarray(flags).any())
+    return xp.may_be_any(flags)

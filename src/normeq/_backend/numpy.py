@@ -58,6 +58,12 @@ class NumPy(Backend):
             a = folded
         return _add(a, axis, keepdims=keepdims)
 
+    def take(self, a: Array, indices: Array, *, axis: int | None = None) -> Array:
+        if axis is None or a.flags.c_contiguous or indices.size >= a.shape[axis]:
+            return a.take(indices, axis)
+        # `take` would first copy the whole of the source.
+        return np.ascontiguousarray(a[(slice(None),) * (axis % a.ndim) + (indices,)])
+
     def diagonal(self, matrix: Array) -> Array:
         return matrix.diagonal(0, -2, -1)
 
@@ -104,6 +110,8 @@ class NumPy(Backend):
     def allocate(self, shape: Shape, fit_axes: int, like: Array) -> Array:
         # Ufuncs and einsum keep their operands' order, so all later loops run along the fits.
         own = range(fit_axes, len(shape))
+        if not own and like.ndim > 1 and 0 < like.strides[-2] < like.strides[-1]:
+            return np.empty_like(like, shape=shape)  # Storing a tile then needs no transposing.
         if any(shape[axis] > _SMALL_MATRIX for axis in own):
             return np.empty(shape, like.dtype)
         return np.moveaxis(

@@ -9,6 +9,7 @@ of them may miss by f √n. Those misses also leave v uncertain, by f |u| at a r
 coordinates are u. The row's own rounding adds Σ rounding_j |x_j v_j|.
 """
 
+import functools
 from collections.abc import Callable
 
 from .._backend import Array, Backend, Pick
@@ -20,11 +21,13 @@ from .source import broadcast
 def is_estimable(xp: Backend, s: Solution, model: Model, first: Array, slopes: Array) -> Array:
     """Whether the fits determine `first * intercept + slopes @ coef`, as booleans `(..., q)`.
 
-    `first` is `(..., q)` and `slopes` is `(..., q, k)`, with the axes of the fits. For a row of X,
-    `first` is 1. If a fit has an aliased column, no row that holds NaN is estimable by it.
+    `first` is `(..., q)` and `slopes` is `(..., q, k)`; both broadcast against the fits. For a row
+    of X, `first` is 1. Where a column is aliased, no row that holds NaN is estimable.
     """
     aliased = s.design.aliased
-    shape = broadcast((*aliased.shape[:-1], 1), broadcast(first.shape, slopes.shape[:-1]))
+    shapes = (*aliased.shape[:-1], 1), first.shape, slopes.shape[:-1]
+    axes = max(map(len, shapes))
+    shape = functools.reduce(broadcast, [(*[1] * (axes - len(a)), *a) for a in shapes])
     return if_any_aliased(
         xp,
         aliased,

@@ -1,14 +1,20 @@
 """Fitted lines at new rows, and how well they do there. Rows lie along the last axis."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
-from .._backend import Array, Backend
+from .._backend import Array, Backend, DType, Pick, Shape, T, tree_map
 from .anchor import find_anchor
+from .estimable import is_estimable
 from .moments import relative_weights
-from .solve import Solution
-from .source import AT_ONCE, Block, Source, where_fits
+from .rows import Rows
+from .rowwise import tile_of
+from .solve import Model, Solution
+from .source import AT_ONCE, Block, Plan, Source, broadcast, where_fits
 from .status import has_failed
+
+_BLOCK_ROWS = 2048  # Terms of one sign lose at most 256 eps in a run, within the promise.
 
 
 class Score(NamedTuple):
@@ -22,9 +28,51 @@ class Score(NamedTuple):
     """One less the squared error over that of the mean of these rows' y."""
 
 
+def lines_alone(s: Solution, *, may_be_aliased: bool) -> Solution:
+    """Only what predictions read. Without aliased columns, that leaves no matrix to carry along."""
+    design = replace(s.design, tally=None, root_weight=None, centre=None, is_accurate=None)
+    if not may_be_aliased:
+        design = replace(design, aliased=None, factor=None, offset=None, spread=None)
+    unread = dict.fromkeys(("intercept", "unit", "explained", "unexplained", "coef_is_accurate"))
+    return replace(s, design=design, **unread)
+
+
+def in_type(xp: Backend, fit: T, own: DType, dtype: DType) -> T:
+    """A fit whose floats are of its `own` type, widened to that of the rows."""
+    if own == dtype:
+        return fit
+    return tree_map(lambda a: xp.astype(a, dtype) if a.dtype == own else a, fit)
+
+
+def sharing(s: Solution, row_designs: Shape) -> int:
+    """How many neighbouring fits have one design, both as they were fitted and in the new rows."""
+    count = 1
+    shapes = (s.status.shape, s.design.count.shape, row_designs)
+    for fits, *designs in zip(*(shape[::-1] for shape in shapes), strict=True):
+        if max(designs) > 1:
+            break
+        count *= max(fits, 1)
+    return count
+
+
 def predict(xp: Backend, s: Solution, x: Array) -> Array:
-    """The lines at rows `(..., q, k)`."""
-    return where_fits(xp, has_failed(s.status), math.nan, _rise(xp, s, x) + s.y_shift[..., None])
+    """The lines at rows `(..., q, k)`, whether or not those are estimable."""
+    lines, failed = _rise(xp, s, x) + s.y_shift[..., None], has_failed(s.status)
+    return where_fits(xp, failed, math.nan, lines) if xp.may_be_any(failed) else lines
+
+
+def can_predict(xp: Backend, s: Solution, model: Model, x: Array) -> Array:
+    """Whether each of the rows `(..., q, k)` is estimable."""
+    return is_estimable(xp, s, model, xp.ones((1,), dtype=x.dtype, device=xp.device(x)), x)
+
+
+def where_known(xp: Backend, s: Solution, model: Model, block: Block, values: Array) -> Array:
+    """The values, with NaN for the rows that are absent or not estimable."""
+    if block.w is not None:
+        values = xp.where(block.w == 0, math.nan, values)
+    if s.design.factor is None or not xp.may_be_any(s.design.aliased):
+        return values
+    return xp.where(can_predict(xp, s, model, block.x), values, math.nan)
 
 
 def residuals(xp: Backend, s: Solution, x: Array, y: Array) -> Array:
@@ -32,9 +80,29 @@ def residuals(xp: Backend, s: Solution, x: Array, y: Array) -> Array:
     return (y - s.y_shift[..., None]) - _rise(xp, s, x)
 
 
-def score(xp: Backend, s: Solution, rows: Source) -> Score:
-    """Weighted errors of prediction on these rows."""
-    anchor = xp.constant(find_anchor(xp, rows, AT_ONCE))
+def score(xp: Backend, s: Solution, model: Model, rows: Source) -> Score:
+    """Weighted errors of prediction on these rows; NaN if a row that counts is not estimable."""
+    if xp.differentiates:  # Loops would hinder derivatives, and these libraries sum in trees.
+        return Score(*_score(xp, s, model, rows, AT_ONCE))
+    shape, of_design = broadcast(rows.shape, s.status.shape), 2 if s.design.factor is None else 6
+    length = max(min(_BLOCK_ROWS, int(xp.working_elements / (of_design * (rows.k + 1)))), 16)
+    cost = 6 + of_design * rows.k / sharing(s, rows.design_shape)
+
+    def of_fits(pick: Pick) -> tuple[Array, ...]:
+        some, lines = rows.take(pick), tree_map(pick, s)
+        # The fits may outnumber the sets of rows, as on a path of ridges.
+        held = math.prod(some.shape) + math.prod(some.design_shape) * rows.k
+        needed = cost * math.prod(broadcast(some.shape, lines.status.shape))
+        return _score(xp, lines, model, some, Plan(length, max(needed / max(held, 1), 1)))
+
+    tile = shape
+    if isinstance(rows, Rows):
+        tile = tile_of(xp, (*shape, 1), cost * (min(rows.n, length) + 2), 1)[:-1]
+    return Score(*xp.map_fits(of_fits, shape, tile))
+
+
+def _score(xp: Backend, s: Solution, model: Model, rows: Source, plan: Plan) -> tuple[Array, ...]:
+    anchor = xp.constant(find_anchor(xp, rows, plan._replace(raw=True)))
 
     def sums(xp: Backend, block: Block, root_unit: Array, *values: Array) -> tuple[Array, ...]:
         w = relative_weights(xp, block, root_unit)
@@ -49,15 +117,17 @@ def score(xp: Backend, s: Solution, rows: Source) -> Score:
         xp: Backend, block: Block, root_unit: Array, s: Solution, *own: Array
     ) -> tuple[Array, ...]:
         origin, mean, unit = (a[..., None] for a in own)
+        s = in_type(xp, s, s.coef.dtype, rows.dtype)
         errors = residuals(xp, s, block.x, block.y)
         squares = ((a / unit) ** 2 for a in (errors, block.y - origin - mean))
-        return sums(xp, block, root_unit, xp.abs(errors), *squares)
+        totals = sums(xp, block, root_unit, xp.abs(errors), *squares)
+        return totals if s.design.factor is None else (*totals, _unknown_rows(xp, s, model, block))
 
-    weight, total, spread = rows.fold(xp, AT_ONCE, of_y, anchor.root_unit, anchor.y)
+    weight, total, spread = rows.fold(xp, plan, of_y, anchor.root_unit, anchor.y)
     weight, varies = xp.where(weight > 0, weight, 1.0), spread > 0
     unit = xp.where(varies, spread / weight, 1.0)
     own = anchor.root_unit, s, anchor.y, total / weight, unit
-    absolute, squared, variation = rows.fold(xp, AT_ONCE, of_errors, *own)
+    absolute, squared, variation, *unknown = rows.fold(xp, plan, of_errors, *own)
     r2 = 1 - squared / xp.where(varies, variation, 1.0)
     r2 = xp.where(varies | xp.isnan(r2), r2, xp.astype(absolute == 0, r2.dtype))
     scores = (
@@ -66,12 +136,20 @@ def score(xp: Backend, s: Solution, rows: Source) -> Score:
         xp.where(anchor.count > 1, r2, math.nan),
     )
     failed = has_failed(s.status) | has_failed(anchor.status)
-    return Score(*(xp.where(failed, math.nan, a) for a in scores))
+    failed = failed | (unknown[0] > 0) if unknown else failed
+    return tuple(xp.where(failed, math.nan, a) for a in scores)
+
+
+def _unknown_rows(xp: Backend, s: Solution, model: Model, block: Block) -> Array:
+    """The number of rows that count and are not estimable."""
+    is_unknown = ~can_predict(xp, s, model, block.x)
+    is_unknown = is_unknown if block.w is None else is_unknown & (block.w != 0)
+    return xp.count_nonzero(is_unknown, axis=-1)
 
 
 def _rise(xp: Backend, s: Solution, x: Array) -> Array:
     """The lines less `y_shift`. Aliased columns are left out, whatever they hold."""
     z = xp.deviations(x, s.design.shift)
-    if xp.may_be_any(s.design.aliased):
+    if s.design.aliased is not None and xp.may_be_any(s.design.aliased):
         z = xp.where(s.design.aliased[..., None, :], 0.0, z)
     return xp.matvec(z, s.coef) + s.level[..., None]

@@ -10,7 +10,7 @@ from .source import broadcast
 
 # A loop is dear to compile and to differentiate, so libraries that do either get large tiles.
 _DIFFERENTIATED_ELEMENTS = 2**24
-_LEAST_ROWS = 512  # Fits are split before rows get fewer, as matrix products need long operands.
+LEAST_ROWS = 512  # Fits are split before rows get fewer, as matrix products need long operands.
 
 
 def map_rows(
@@ -62,7 +62,7 @@ def tile_of(xp: Backend, shape: Shape, cost: float, width: int) -> Shape:
     if math.prod(shape) * cost <= elements:
         return shape
     *fits, n = shape
-    rows = max(elements / (cost * math.prod(fits)), _LEAST_ROWS)
+    rows = max(elements / (cost * math.prod(fits)), LEAST_ROWS)
     tile: Shape = (_even_part(n, min(rows, elements / max(cost, width))),)
     for extent in reversed(fits):
         tile = (_even_part(extent, elements / (cost * math.prod(tile))), *tile)

@@ -24,7 +24,7 @@ class _Data(NamedTuple):
     fit: Fit
     X: Array
     y: Array
-    weights: Array
+    weights: Array | None
     groups: Any
     names: list[str]
     response: str
@@ -58,7 +58,8 @@ def plane(
     ]
     if len(axes) not in (1, 2):
         raise ValueError(f"A picture needs one column or two, not {len(axes)}.")
-    present = np.flatnonzero(np.isfinite(data.X.sum(axis=1) + data.y) & (data.weights != 0))
+    counts = True if data.weights is None else data.weights != 0
+    present = np.flatnonzero(np.isfinite(data.X.sum(axis=1) + data.y) & counts)
     rows = data.X[present]
     spans = (np.linspace(rows[:, j].min(), rows[:, j].max(), 60 // len(axes)) for j in axes)
     mesh = np.meshgrid(*spans)
@@ -111,7 +112,7 @@ def diagnostics(
         fit: One fit, or a grouped one.
         X: The rows that were fitted, or the frame for a frame's model.
         y: Their responses.
-        weights: Their weights.
+        weights: Their weights, which are needed if the fit had any. A frame holds its own.
         groups: Their groups.
     """
     from scipy.special import ndtri
@@ -163,7 +164,7 @@ def _read(fit: Any, X: Any, y: Any, names: Any, weights: Any, groups: Any) -> _D
     if math.prod(fit.shape[groups is not None :]) > 1 or fit._layout.kind == "rolling":
         raise ValueError(f"This shows one fit, and these have shape {fit.shape}. select() one.")
     xp, rows, *_ = read_data(X, y, weights, "propagate")
-    w = np.ones(rows.n) if rows.w is None else xp.to_numpy(rows.w).reshape(rows.n)
+    w = None if rows.w is None else xp.to_numpy(rows.w).reshape(rows.n)
     x, v = xp.to_numpy(rows.x).reshape(rows.n, rows.k), xp.to_numpy(rows.y).reshape(rows.n)
     names = term_names(fit, names)[fit._fitted.model.has_intercept :]
     fit = tree_map(fit._xp.to_numpy, fit)
