@@ -50,7 +50,6 @@ def grams(*shape):
         ("columns_apart", (normal(4, 5, 3),)),
         *(("first_true", (normal(3, 40) > level,)) for level in (0, 2.2)),
         *(("sort_codes", (np.array([2, -1, 0, n, 2, 7, 0]), n)) for n in (300, 70_000)),
-        ("segment_sum", (normal(7, 2), np.array([0, 0, 0, 2, 5, 5, 6]))),
         ("solve_identity", (np.eye(3)[None], normal(4, 3))),
         (
             "residual_products",

@@ -35,7 +35,7 @@ COVS = {
     "HC3": lambda rows: "HC3",
     "cluster": lambda rows: Cluster((np.arange(n) * 7 % 5)[rows]),
     "consecutive": lambda rows: NeweyWest(4),
-    "time": lambda rows: NeweyWest(40, (np.arange(n) * 7 % 400)[rows]),
+    "time": lambda rows: NeweyWest(70, (np.arange(n) * 7 % 400)[rows]),
 }
 
 

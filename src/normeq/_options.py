@@ -62,6 +62,7 @@ def read_options(
         extended=choice("precision", precision, "auto", "extended") != "auto",
         cov=_kind_of(cov),
         lags=int(cov.lags) if isinstance(cov, NeweyWest) else 0,
+        has_periods=isinstance(cov, NeweyWest) and cov.time is not None,
     )
     if model.cov != "classical":
         check_inference(model, "A robust cov")

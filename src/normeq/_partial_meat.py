@@ -1,37 +1,39 @@
-"""The meat of a robust covariance, from chunks of rows that are never together. On NumPy."""
+"""The sums of a robust covariance, from chunks of rows that are never together. On NumPy."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._backend import NUMPY, Array
-from ._core.dependence import dependent_products
-from ._core.sandwich import row_scores
+from ._backend import NUMPY, Array, tree_map
+from ._core.dependence import dependent_totals, running_sums
+from ._core.scores import Correction, is_dependent, outer_products, row_scores
 from ._core.solve import Model, Solution
 from ._core.source import Block
-from ._core.whitening import Whitened
+from ._core.wide import Real, rounded
 
 
 class Scores(NamedTuple):
     """Some rows' scores, or their totals by key."""
 
-    values: Array  # (..., n, p)
+    values: Real  # (..., n, p)
     present: Array  # (..., n)
 
     def then(self, later: "Scores") -> "Scores":
-        values = np.concatenate([self.values, later.values], axis=-2)
+        values = tree_map(lambda a, b: np.concatenate([a, b], axis=-2), self.values, later.values)
         return Scores(values, np.concatenate([self.present, later.present], axis=-1))
 
-    def products(self, lags: int, keys: Array | None = None) -> tuple[Array, Array]:
+    def products(self, lags: int, basis: Real, keys: Array | None = None) -> tuple[Array, Array]:
+        """The outer products of the totals, and the number of keys."""
         if not self.present.shape[-1]:
-            return self.values.mT @ self.values, self.present.sum(axis=-1)
-        return dependent_products(NUMPY, *self, Block(None, None, None, keys), lags)
+            return outer_products(NUMPY, self.values, basis), self.present.sum(axis=-1)
+        totals, count = dependent_totals(NUMPY, *self, Block(None, None, None, keys), lags)
+        return outer_products(NUMPY, totals, basis), count
 
     def end(self, count: int, *, last: bool) -> "Scores":
         """The first or the last rows that are present."""
         order = np.argsort(self.present if last else ~self.present, axis=-1, kind="stable")
         order = order[..., max(order.shape[-1] - count, 0) :] if last else order[..., :count]
-        values = np.take_along_axis(self.values, order[..., None], axis=-2)
+        values = tree_map(lambda a: np.take_along_axis(a, order[..., None], axis=-2), self.values)
         return Scores(values, np.take_along_axis(self.present, order, axis=-1))
 
 
@@ -39,13 +41,12 @@ class Independent(NamedTuple):
     """For HC0 to HC3, the products just add up."""
 
     products: Array
-    count: Array
 
     def then(self, later: "Independent") -> "Independent":
-        return Independent(self.products + later.products, self.count + later.count)
+        return Independent(self.products + later.products)
 
     def totals(self) -> tuple[Array, Array]:
-        return self.products, self.count
+        return self.products, np.zeros(self.products.shape[:-2], int)
 
 
 class Consecutive(NamedTuple):
@@ -55,16 +56,21 @@ class Consecutive(NamedTuple):
     head: Scores
     tail: Scores
     lags: int
+    basis: Real
 
     def then(self, later: "Consecutive") -> "Consecutive":
-        lags, seam = self.lags, self.tail.then(later.head)
-        across = seam.products(lags)[0] - self.tail.products(lags)[0] - later.head.products(lags)[0]
-        head = self.head.then(later.head).end(lags, last=False)
-        tail = self.tail.then(later.tail).end(lags, last=True)
-        return Consecutive(self.products + later.products + across, head, tail, lags)
+        seam, before, after = (
+            scores.products(self.lags, self.basis)[0]
+            for scores in (self.tail.then(later.head), self.tail, later.head)
+        )
+        return self._replace(
+            products=(self.products - before) + (later.products - after) + seam,
+            head=self.head.then(later.head).end(self.lags, last=False),
+            tail=self.tail.then(later.tail).end(self.lags, last=True),
+        )
 
     def totals(self) -> tuple[Array, Array]:
-        return self.products, np.zeros(self.products.shape[:-2], int)
+        return Independent(self.products).totals()
 
 
 class Keyed(NamedTuple):
@@ -73,32 +79,50 @@ class Keyed(NamedTuple):
     keys: Array
     scores: Scores
     lags: int
+    basis: Real
 
-    @classmethod
-    def pooled(cls, keys: Array, scores: Scores, lags: int) -> "Keyed":
-        order = np.argsort(keys)
-        distinct, starts = np.unique(keys[order], return_index=True)
-        values = np.add.reduceat(scores.values[..., order, :], starts, axis=-2)
-        present = np.logical_or.reduceat(scores.present[..., order], starts, axis=-1)
-        return cls(distinct, Scores(values, present), lags)
+    def pooled(self) -> "Keyed":
+        """The same, with one total for each key."""
+        order = np.argsort(self.keys)
+        distinct, starts = np.unique(self.keys[order], return_index=True)
+        sums = running_sums(NUMPY, self.scores.values[..., order, :])
+        values = sums[..., np.append(starts[1:], len(order)), :] - sums[..., starts, :]
+        present = np.logical_or.reduceat(self.scores.present[..., order], starts, axis=-1)
+        return self._replace(keys=distinct, scores=Scores(values, present))
 
     def then(self, later: "Keyed") -> "Keyed":
-        return self.pooled(
-            np.concatenate([self.keys, later.keys]), self.scores.then(later.scores), self.lags
-        )
+        keys = np.concatenate([self.keys, later.keys])
+        return self._replace(keys=keys, scores=self.scores.then(later.scores)).pooled()
 
     def totals(self) -> tuple[Array, Array]:
-        return self.scores.products(self.lags, self.keys)
+        return self.scores.products(self.lags, self.basis, self.keys - self.keys[0])
 
 
-def partial_meat(rows: Whitened, keys: Array | None, s: Solution, model: Model) -> Any:
-    """What one chunk adds. `a.then(b)` is that of two in order, and `totals()` ends the pass."""
-    values, count = row_scores(NUMPY, rows, s, model)
-    if model.cov.startswith("HC"):
-        return Independent(NUMPY.gram(values), count)
-    scores, lags = Scores(values, np.broadcast_to(rows.share != 0, values.shape[:-1])), model.lags
-    if keys is not None:
-        return Keyed.pooled(keys, scores, lags)
-    return Consecutive(
-        scores.products(lags)[0], scores.end(lags, last=False), scores.end(lags, last=True), lags
-    )
+class PartialSums(NamedTuple):
+    """What some chunks add to `scores.score_sums`."""
+
+    products: Any  # `Independent`, `Consecutive` or `Keyed`
+    checks: tuple[Array, ...]
+
+    def then(self, later: "PartialSums") -> "PartialSums":
+        """The sums of these chunks and of those that follow them."""
+        checks = tree_map(np.add, self.checks, later.checks)
+        return PartialSums(self.products.then(later.products), checks)
+
+    def totals(self) -> tuple[Array, ...]:
+        return *self.products.totals(), *self.checks
+
+
+def partial_sums(
+    block: Block, model: Model, s: Solution, basis: Real, correction: Correction | None
+) -> PartialSums:
+    """What one chunk adds."""
+    values, present, checks = row_scores(NUMPY, block, model, s, correction)
+    if not is_dependent(model):
+        return PartialSums(Independent(outer_products(NUMPY, values, basis)), checks)
+    scores = Scores(values, np.broadcast_to(present, rounded(values).shape[:-1]))
+    if block.key is not None:
+        return PartialSums(Keyed(block.key.ravel(), scores, model.lags, basis).pooled(), checks)
+    head, tail = (scores.end(model.lags, last=last) for last in (False, True))
+    products = scores.products(model.lags, basis)[0]
+    return PartialSums(Consecutive(products, head, tail, model.lags, basis), checks)

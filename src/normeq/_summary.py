@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ._backend import Array, Backend
 from ._core import inference, wald
+from ._core.perfect import is_perfect
 from ._core.status import Status, has_failed
 from ._outcome import ADVICE, status_counts
 from ._tables import Report, Table, number, printable
@@ -78,6 +80,8 @@ def _of_one(fit: "Fit", terms: list[str]) -> Iterator[str | Table]:
         ]
         if model.cov == "cluster" and value(fit.df_resid):
             lines.append(f"Clusters: {int(value(fit._run(inference.freedom))) + 1:,}")
+    if value(fit._run(_is_perfect)):
+        lines.append("The fit is perfect: its residuals are only the rounding of y.")
     if any(aliased):
         left_out = ", ".join(
             term for term, is_aliased in zip(terms, aliased, strict=True) if is_aliased
@@ -91,6 +95,8 @@ def _of_one(fit: "Fit", terms: list[str]) -> Iterator[str | Table]:
 def _of_many(fit: "Fit", terms: list[str]) -> Iterator[str | Table]:
     counts = status_counts(fit._xp, fit.status).items()
     statuses = ", ".join(f"{count:,} {status.name}" for status, count in counts) or "none"
+    if perfect := np.count_nonzero(fit._xp.to_numpy(fit._run(_is_perfect))):
+        statuses += f"; {perfect:,} perfect, with residuals that are only the rounding of y"
     fits = f"Fits: {math.prod(fit.shape):,}, in shape {fit.shape}"
     yield f"{_title(fit)}\n{fits}\nStatus: {statuses}\nRows: {_rows(fit)}"
     measures = {"R-squared": fit.r2, "Sigma": fit.sigma, "Rows used": fit.n_obs}
@@ -112,6 +118,11 @@ def _of_many(fit: "Fit", terms: list[str]) -> Iterator[str | Table]:
         yield "Aliased: " + ", ".join(
             f"{term} in {count:,} fits" for term, count in slopes if count
         )
+
+
+def _is_perfect(xp: Backend, fitted: inference.Fitted) -> Array:
+    s = fitted.solution
+    return is_perfect(xp, s, fitted.model.y_rounding) & ~has_failed(s.status)
 
 
 def _title(fit: "Fit") -> str:

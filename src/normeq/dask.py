@@ -4,22 +4,24 @@ import functools
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from ._arrays import operand_of
-from ._backend import NUMPY, tree_map
+from ._backend import NUMPY, Backend
 from ._codes import with_key
 from ._core import sandwich
-from ._core.solve import Solution
-from ._core.source import Block
-from ._core.whitening import whitened
+from ._core.inference import Fitted
+from ._core.regress import with_meat
+from ._core.rows import Rows
+from ._core.solve import Model, Solution
+from ._core.source import SUM
 from ._covariance import NeweyWest, key_of, keyed
 from ._extras import extra
 from ._inputs import read_data
 from ._options import Keywords, Options, read_options
-from ._partial_meat import partial_meat
+from ._partial_meat import PartialSums, partial_sums
 from ._result import Fit
 from ._selection import with_one_target_axis, with_target_axes
 from ._stream import Moments, moments
@@ -38,7 +40,7 @@ _FAN_IN = 8  # Results that one task merges.
 def fit(X: Any, y: Any, **options: Unpack[Keywords]) -> Fit:
     """Fit by a tree of merges on the current scheduler. Only moments leave a worker.
 
-    A robust `cov` makes a second pass, and a third if the data is ill-conditioned.
+    A robust `cov` makes a second pass, and up to three more where rounding would show.
 
     Args:
         X: A dask array, frame or series, in any chunks. Shapes are as for `normeq.fit`.
@@ -70,15 +72,8 @@ def fit(X: Any, y: Any, **options: Unpack[Keywords]) -> Fit:
         return result
     axis = len(result.shape) - result._layout.target_axes
     s = with_one_target_axis(NUMPY, result._fitted.solution, axis, result.shape[axis:])
-    model = checked.model
-    with np.errstate(all="ignore"):
-        correction = None
-        if sandwich.needs_double_words(NUMPY, s).any():
-            equations = total(_equations, functools.partial(tree_map, np.add), s)
-            correction = sandwich.correction(NUMPY, s, model, *equations)
-        meat = sandwich.scaled_meat(NUMPY, s, model, *total(_meat, _then, s, correction).totals())
-    meat = with_target_axes(NUMPY, meat, axis, result.shape[axis:])
-    return replace(result, _fitted=replace(result._fitted, meat=meat))
+    fitted = NUMPY.run(_robust, _Passes(total), result._fitted.model, s)
+    return replace(result, _fitted=with_target_axes(NUMPY, fitted, axis, result.shape[axis:]))
 
 
 def _moments(options: Options, X: Any, y: Any, w: Any, key: Any) -> Moments:
@@ -86,32 +81,54 @@ def _moments(options: Options, X: Any, y: Any, w: Any, key: Any) -> Moments:
     return moments(X, y, weights=w, missing=options.missing, precision=precision)  # type: ignore[arg-type]
 
 
-@np.errstate(all="ignore")
-def _equations(options: Options, s: Solution, *chunk: Any) -> Any:
-    return sandwich.whitened_products(NUMPY, _block(options, *chunk), s, options.model)
+def _robust(xp: Backend, passes: "_Passes", model: Model, s: Solution) -> Fitted:
+    """The steps of `sandwich`. Each reads every chunk, so it is taken for all fits or for none."""
+    estimate = sandwich.in_working_precision(xp, passes, model, s)
+    if estimate.may_cancel.any():
+        estimate = sandwich.in_working_precision(xp, passes, model, s, estimate.meat)
+    if estimate.is_rough.any():
+        estimate = sandwich.in_double_words(xp, passes, model, s, estimate.meat)
+    return with_meat(xp, s, model, estimate.meat, estimate.is_rough)
+
+
+class _Passes(NamedTuple):
+    """`sandwich.Passes` over the chunks."""
+
+    total: Callable[..., Any]
+
+    def exact_equations(self, s: Solution) -> tuple[Any, ...]:
+        return self.total(_exact_equations, _added, s)
+
+    def score_sums(self, s: Solution, basis: Any, correction: Any) -> tuple[Any, ...]:
+        return self.total(_score_sums, _then, s, basis, correction).totals()
 
 
 @np.errstate(all="ignore")
-def _meat(options: Options, s: Solution, correction: Any, *chunk: Any) -> Any:
-    block, model = _block(options, *chunk), options.model
-    if correction is None:
-        rows = whitened(NUMPY, block, s, model)
-    else:
-        rows = sandwich.corrected(NUMPY, block, s, model, *correction)
-    return partial_meat(rows, None if block.key is None else block.key.ravel(), s, model)
+def _exact_equations(options: Options, s: Solution, *chunk: Any) -> Any:
+    return sandwich.InMemory(NUMPY, _rows(options, *chunk), options.model).exact_equations(s)
 
 
 @np.errstate(all="ignore")
-def _then(earlier: Any, later: Any) -> Any:
+def _score_sums(options: Options, s: Solution, basis: Any, correction: Any, *chunk: Any) -> Any:
+    rows = _rows(options, *chunk)
+    return partial_sums(rows.block(NUMPY, 0, 1, rows.n), options.model, s, basis, correction)
+
+
+@np.errstate(all="ignore")
+def _added(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    return SUM.pair(NUMPY, a, b)
+
+
+@np.errstate(all="ignore")
+def _then(earlier: PartialSums, later: PartialSums) -> PartialSums:
     return earlier.then(later)
 
 
-def _block(options: Options, X: Any, y: Any, w: Any, key: Any) -> Block:
+def _rows(options: Options, X: Any, y: Any, w: Any, key: Any) -> Rows:
     rows = with_key(NUMPY, read_data(X, y, w, options.missing).rows, keyed(options.cov, key), X)
     if isinstance(options.cov, NeweyWest) and rows.key is not None:
         # Periods are counted from each chunk's first, and must be comparable between chunks.
         times = operand_of("time", key).values
         known = times[~np.isnan(times)]
         rows = replace(rows, key=rows.key + (int(known.min()) if known.size else 0))
-    rows = rows.with_a_row(NUMPY)
-    return rows.block(NUMPY, 0, 1, rows.n)
+    return rows.with_a_row(NUMPY)

@@ -275,19 +275,6 @@ class Backend:
         bounds = self.searchsorted(self.take(codes, order), self.indices(count + 1, codes))
         return order, self.astype(bounds[1:] - bounds[:-1], codes.dtype)
 
-    def segment_sum(self, values: Array, slots: Array) -> Array:
-        """The rows of `(n, p)`, each added to its slot among n. The slots are in rising order."""
-        n = slots.shape[0]
-        row = self.indices(n, slots)
-        for level in range(max(n - 1, 0).bit_length()):
-            partner = self.clip(row + 2**level, max=n - 1)
-            is_pair = (row + 2**level < n) & (self.take(slots, partner) == slots)
-            values = values + self.where(is_pair[:, None], self.take(values, partner, axis=0), 0)
-        first = self.clip(self.searchsorted(slots, row), max=max(n - 1, 0))
-        return self.where(
-            (self.take(slots, first) == row)[:, None], self.take(values, first, axis=0), 0
-        )
-
     # Distributions
 
     def t_tail(self, t: Array, df: Array) -> Array:

@@ -147,11 +147,6 @@ class NumPy(Backend):
         # Sorting values is far quicker than sorting indices, so let each code carry its row.
         return np.sort(codes << row_bits | np.arange(len(codes))) & (2**row_bits - 1), sizes
 
-    def segment_sum(self, values: Array, slots: Array) -> Array:
-        totals, starts = np.zeros_like(values), np.flatnonzero(np.diff(slots, prepend=-1))
-        totals[slots[starts]] = np.add.reduceat(values, starts)
-        return totals
-
     def t_tail(self, t: Array, df: Array) -> Array:
         from scipy.special import stdtr
 

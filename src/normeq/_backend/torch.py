@@ -54,9 +54,6 @@ class Torch(Backend):
             tuple(range(len(own))), own
         )
 
-    def segment_sum(self, values: Array, slots: Array) -> Array:
-        return torch.zeros_like(values).index_add(0, slots, values)
-
     def matvec(self, matrix: Array, vector: Array) -> Array:
         if matrix.shape[-1] > _SMALL_MATRIX:
             return super().matvec(matrix, vector)

@@ -10,12 +10,14 @@ from typing import NamedTuple
 from .._backend import Array, Backend, record, static
 from . import statistics
 from .equations import ROUNDING
+from .estimable import is_estimable
+from .perfect import is_only_rounding
 from .prediction import predict
 from .sandwich import Meat
 from .solve import Model, Solution, kept_factor
 from .statistics import root, unless_failed
 from .status import has_failed
-from .whitening import inflation, with_first
+from .whitening import inflation, is_term, terms_on_whitened, with_first
 
 
 class Estimates(NamedTuple):
@@ -57,19 +59,23 @@ def infer(xp: Backend, fit: Fitted, confidence: Confidence) -> Estimates:
     """Each term, in the model without the aliased ones."""
     s, model = fit.solution, fit.model
     estimate = with_first(xp, s.intercept, s.coef, model)
-    return _tested(xp, fit, estimate, _terms(xp, s, model), _is_term(xp, s, model), 0.0, confidence)
+    errors = _errors(xp, fit, terms_on_whitened(xp, s, model), of_terms=True)
+    return _tested(xp, fit, estimate, errors, is_term(xp, s, model), 0.0, confidence)
 
 
 def cov(xp: Backend, fit: Fitted) -> Array:
     """The covariance matrix of the terms."""
-    s, df = fit.solution, freedom(xp, fit)
-    terms = _terms(xp, s, fit.model) * s.unit[..., None, None]
-    if fit.meat is None:
-        unscaled = xp.gram(terms.mT) / xp.clip(df, min=1.0)[..., None, None]
+    s, meat = fit.solution, fit.meat
+    terms = terms_on_whitened(xp, s, fit.model) * s.unit[..., None, None]
+    known = is_term(xp, s, fit.model) & _is_free(xp, fit)[..., None]
+    if meat is None:
+        unscaled = xp.gram(terms.mT) / xp.clip(freedom(xp, fit), min=1.0)[..., None, None]
     else:
-        unscaled = terms @ fit.meat.matrix @ terms.mT
-        unscaled = (unscaled + unscaled.mT) / 2
-    known = _is_term(xp, s, fit.model) & _is_free(xp, fit)[..., None]
+        rotated, index = terms @ meat.rotation, xp.indices(terms.shape[-1], terms)
+        unscaled = rotated @ meat.matrix @ rotated.mT
+        variances = (meat.of_terms * xp.inner(terms, terms))[..., None]
+        unscaled = xp.where(index[:, None] == index, variances, (unscaled + unscaled.mT) / 2)
+        known = known & (meat.of_terms > 0)
     known = known[..., None] & known[..., None, :]
     return xp.where(known, unscaled * s.unexplained[..., None, None], math.nan)
 
@@ -78,14 +84,15 @@ def t_test(
     xp: Backend, fit: Fitted, contrasts: Array, value: Array, confidence: Confidence
 ) -> Estimates:
     """The combinations of the terms in the rows of `(r, p)`."""
-    return _tested(xp, fit, *combined(xp, fit, contrasts), value, confidence)
+    estimate, on_whitened, estimable = combined(xp, fit, contrasts)
+    return _tested(xp, fit, estimate, _errors(xp, fit, on_whitened), estimable, value, confidence)
 
 
 def interval(xp: Backend, fit: Fitted, x: Array, confidence: Confidence) -> Interval:
     """Around the predictions at rows `(..., q, k)`."""
     s = fit.solution
     on_whitened, estimable = _on_whitened(xp, fit, xp.ones_like(xp.sum(x, axis=-1)), x)
-    stderr, is_told = _stderr(xp, fit, on_whitened)
+    stderr, is_told, _ = _errors(xp, fit, on_whitened)
     if confidence.of_new_row:
         noise = root(xp, s.unexplained / xp.clip(freedom(xp, fit), min=1.0))
         stderr = xp.hypot(stderr, (noise * s.unit * s.design.root_weight)[..., None])
@@ -141,10 +148,11 @@ def combined(xp: Backend, fit: Fitted, contrasts: Array) -> tuple[Array, Array, 
     return estimate, *_on_whitened(xp, fit, first, slopes)
 
 
-def least_variance(xp: Backend, fit: Fitted, meat: Meat) -> Array:
-    """The variance of a whitened combination of norm 1 below which it is only rounding."""
-    eps, df = float(xp.finfo(meat.df.dtype).eps), xp.clip(_residual_df(xp, fit), min=1.0)
-    return ROUNDING * eps * (xp.sum(xp.diagonal(meat.matrix), axis=-1) + 1 / df)
+def least_variance(xp: Backend, meat: Meat, rotated: Array) -> Array:
+    """For rows on the meat's rotation, the variance below which theirs is only rounding."""
+    rounding, diagonal = ROUNDING * float(xp.finfo(meat.df.dtype).eps), xp.diagonal(meat.matrix)
+    floor = (2 * meat.noise) ** 2 + rounding**2 * xp.sum(diagonal, axis=-1)
+    return xp.inner(rotated * (rounding * diagonal + floor[..., None])[..., None, :], rotated)
 
 
 def normalised(xp: Backend, rows: Array) -> tuple[Array, Array]:
@@ -165,45 +173,49 @@ def _on_whitened(xp: Backend, fit: Fitted, first: Array, slopes: Array) -> tuple
     design = fit.solution.design
     centred = slopes - first[..., None] * design.shift[..., None, :]
     centred = centred - first[..., None] * design.offset[..., None, :]
-    along = centred @ design.factor
-    aliased = design.aliased[..., None, :]
-    on_whitened = with_first(xp, first, xp.where(aliased, 0.0, along), fit.model)
-
-    # It must be blind to each null vector, as far as the data's rounding lets us know those.
-    eps = float(xp.finfo(along.dtype).eps)
-    size = xp.hypot(design.spread, design.shift)
-    reach = xp.sum(xp.abs(on_whitened), axis=-1)[..., None]
-    rounding = eps * (reach * size[..., None, :] + xp.abs(slopes)) @ xp.abs(design.factor)
-    slack = fit.model.rank_tol * reach * (size * xp.diagonal(design.factor))[..., None, :]
-    sees = aliased & (xp.abs(along) > ROUNDING * (ROUNDING * rounding + slack))
-    return on_whitened, ~xp.any(sees, axis=-1)
+    on_whitened = with_first(xp, first, centred @ kept_factor(xp, fit.solution), fit.model)
+    return on_whitened, is_estimable(xp, fit.solution, fit.model, first, slopes)
 
 
-def _stderr(xp: Backend, fit: Fitted, on_whitened: Array) -> tuple[Array, Array]:
-    """The standard error of each combination, and whether the rows can tell it."""
-    s, is_told = fit.solution, _is_free(xp, fit)[..., None]
+class _Errors(NamedTuple):
+    """What the covariance says of some combinations of the whitened terms."""
+
+    stderr: Array
+    is_defined: Array  # Whether the rows can tell it.
+    norm: Array
+
+
+def _errors(xp: Backend, fit: Fitted, on_whitened: Array, *, of_terms: bool = False) -> _Errors:
+    s, meat, is_defined = fit.solution, fit.meat, _is_free(xp, fit)[..., None]
     rows, scale = normalised(xp, on_whitened)
     squares = xp.inner(rows, rows)
-    if fit.meat is None:
+    if meat is None:
         variance = squares / xp.clip(freedom(xp, fit), min=1.0)[..., None]
+    elif of_terms:
+        variance, is_defined = meat.of_terms * squares, is_defined & (meat.of_terms > 0)
     else:
-        variance = xp.inner(rows @ fit.meat.matrix, rows)
-        is_told = is_told & (variance >= least_variance(xp, fit, fit.meat)[..., None] * squares)
-    return root(xp, variance) * scale * (s.unit * root(xp, s.unexplained))[..., None], is_told
+        rotated = rows @ meat.rotation
+        variance = xp.inner(rotated @ meat.matrix, rotated)
+        is_defined = is_defined & (variance >= least_variance(xp, meat, rotated))
+    stderr = root(xp, variance) * scale * (s.unit * root(xp, s.unexplained))[..., None]
+    return _Errors(stderr, is_defined, xp.sqrt(xp.constant(squares)) * xp.constant(scale))
 
 
 def _tested(
     xp: Backend,
     fit: Fitted,
     estimate: Array,
-    on_whitened: Array,
+    errors: _Errors,
     estimable: Array,
     value: Array | float,
     confidence: Confidence,
 ) -> Estimates:
-    stderr, is_told = _stderr(xp, fit, on_whitened)
+    stderr, is_told, norm = errors
     tvalue = quotient(xp, estimate - value, stderr)
     pvalue = xp.t_tail(xp.abs(tvalue), xp.clip(freedom(xp, fit), min=1.0)[..., None])
+    effects = xp.constant(estimate - value) / xp.where(norm > 0, norm, 1.0)
+    is_rounding = is_only_rounding(xp, fit.solution, fit.model.y_rounding, effects)
+    tvalue, pvalue = (xp.where(is_rounding, math.nan, a) for a in (tvalue, pvalue))
     margin = stderr * _critical(xp, fit, confidence)
     rest = (stderr, tvalue, pvalue, estimate - margin, estimate + margin)
     known = estimable & ~has_failed(fit.solution.status)[..., None]
@@ -214,20 +226,6 @@ def _tested(
 
 def _critical(xp: Backend, fit: Fitted, confidence: Confidence) -> Array:
     return xp.t_quantile(1 - confidence.level, xp.clip(freedom(xp, fit), min=1.0))[..., None]
-
-
-def _terms(xp: Backend, s: Solution, model: Model) -> Array:
-    """Each term as a combination of the whitened ones: `(..., p, p)`."""
-    factor = kept_factor(xp, s)
-    slopes = with_first(xp, 0.0, factor, model)
-    if not model.has_intercept:
-        return slopes
-    intercept = with_first(xp, 1.0, -s.design.centre, model)
-    return xp.concat([intercept[..., None, :], slopes], axis=-2)
-
-
-def _is_term(xp: Backend, s: Solution, model: Model) -> Array:
-    return with_first(xp, 1.0, xp.astype(~s.design.aliased, s.coef.dtype), model) > 0
 
 
 def _is_free(xp: Backend, fit: Fitted) -> Array:

@@ -7,9 +7,11 @@ from .._backend import Array, Backend
 from . import statistics
 from .accuracy import promise
 from .inference import Fitted, quotient
+from .perfect import is_perfect
+from .prediction import residuals
 from .source import Block
 from .status import has_failed
-from .whitening import leverage, rms, whitened
+from .whitening import leverage, whitened
 
 
 class Influence(NamedTuple):
@@ -26,7 +28,7 @@ class Influence(NamedTuple):
 
 
 def influence(xp: Backend, fit: Fitted, block: Block) -> Influence:
-    """Of the rows that were fitted."""
+    """The measures of each of the rows that were fitted."""
     s, model = fit.solution, fit.model
     rows = whitened(xp, block, s, model)
     h, is_told = leverage(xp, rows, s)
@@ -34,16 +36,16 @@ def influence(xp: Backend, fit: Fitted, block: Block) -> Influence:
     df = statistics.freedom(xp, s, model)[..., None]
     rank = xp.clip(xp.astype(statistics.rank(xp, s, model), df.dtype), min=1.0)[..., None]
 
-    removed = rows.share * rows.residuals**2 / room  # The share of `rss` that goes with the row.
+    removed = rows.residuals**2 / room  # The share of `rss` that goes with the row.
     left = xp.where(1 - removed > promise(xp, h.dtype).stderr, 1 - removed, 0.0)
-    standard = rows.residuals * statistics.root(xp, rows.share * (df - 1) / room)
+    standard = rows.residuals * statistics.root(xp, (df - 1) / room)
     studentized = quotient(xp, standard, statistics.root(xp, left))
 
-    counts = (rows.share != 0) & ~has_failed(s.status)[..., None]
-    has_noise = counts & is_told & (s.unexplained > 0)[..., None]
+    counts = rows.is_present & ~has_failed(s.status)[..., None]
+    has_noise = counts & is_told & ~is_perfect(xp, s, model.y_rounding)[..., None]
     return Influence(
         xp.where(counts, xp.where(is_told, h, xp.round(h)), math.nan),
         xp.where(has_noise & (df > 1), studentized, math.nan),
         xp.where(has_noise, removed * df / rank * h / room, math.nan),
-        xp.where(counts & is_told, rows.residuals * rms(xp, s)[..., None] / room, math.nan),
+        xp.where(counts & is_told, residuals(xp, s, block.x, block.y) / room, math.nan),
     )

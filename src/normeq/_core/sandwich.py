@@ -1,160 +1,358 @@
-"""Robust covariances, from a second pass over the rows.
+"""Robust covariances: (X'WX)⁻¹ M (X'WX)⁻¹.
 
-In whitened coordinates the bread of the sandwich is the identity, so only the meat is left: the
-cross products of the rows' scores. The classical estimate of it is the identity over `df_resid`.
+In whitened coordinates the bread is the identity, so only the meat M is left: the outer products
+of the rows' scores (see `scores`). A combination c of the whitened terms has the variance c'Mc.
+The classical estimate of M is the identity over `df_resid`.
+
+Each fit takes as many of these steps as it needs to keep the promise for standard errors.
+
+1. Sum M in working precision, and estimate the error of the scores.
+2. If c'Mc can cancel, as when one group is much quieter than another, sum again along the
+   eigenvectors of M and along each term, where nothing is left to cancel.
+3. If the scores themselves are too rough, as they are at a row of high leverage, correct the
+   solution and do the same in double words.
 """
 
-import functools
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import Any, Protocol
 
 from .._backend import Array, Backend, Pick, record, tree_map
 from . import statistics
 from .accuracy import promise
-from .dependence import dependent_products
 from .derivative import finite_rows, harmless
 from .equations import ROUNDING
+from .perfect import is_perfect, line_size
+from .scores import (
+    WIDE_COPIES,
+    Checks,
+    Correction,
+    ExactChecks,
+    block_rows,
+    exact_equations,
+    is_dependent,
+    score_sums,
+)
 from .solve import Model, Solution
 from .source import AT_ONCE, Block, Plan, Source, where_fits
 from .status import has_failed
-from .whitening import Whitened, amplification, leverage, whitened, whitened_exactly, with_first
-
-_BLOCK_ROWS = 2048  # Squares of one sign lose at most 256 eps in a run, far within the promise.
+from .whitening import amplification, is_term, rms, terms_on_whitened, terms_on_whitened_exactly
+from .wide import Real, Wide, widened
 
 
 @record
 class Meat:
     """The covariance of the whitened terms, over the mean square of the residuals."""
 
-    matrix: Array  # (..., p, p)
+    rotation: Array  # (..., p, p): orthogonal
+    matrix: Array  # (..., p, p): `rotation' M rotation`
+    of_terms: Array  # (..., p): c'Mc / c'c for the intercept and each slope; 0 where it vanishes
+    noise: Array  # The error of √(c'Mc) where |c| is 1.
     df: Array  # For tests, as floats. 0 where the rows cannot tell the covariance.
 
 
-def sandwich(xp: Backend, rows: Source, model: Model, solution: Solution) -> Meat:
-    """The meat of each fit, with double words for those whose rounding would show."""
-    meat, in_doubt = xp.run(_plain, rows, model, solution)
-    return (
-        xp.run(_mended, rows, model, solution, meat, in_doubt) if xp.may_be_any(in_doubt) else meat
+@record
+class Estimate:
+    """A meat, and what may be wrong with it."""
+
+    meat: Meat
+    may_cancel: Array
+    is_rough: Array
+
+
+class Passes(Protocol):
+    """The sums of `scores` over all the rows of each fit, wherever those rows are."""
+
+    def exact_equations(self, s: Solution) -> tuple[Any, ...]: ...
+
+    def score_sums(self, s: Solution, basis: Real, correction: Any) -> tuple[Any, ...]: ...
+
+
+def sandwich(xp: Backend, rows: Source, model: Model, s: Solution) -> tuple[Meat, Array]:
+    """The meat of each fit, and whether it misses the promise even so."""
+    estimate = xp.run(_first, rows, model, s)
+    # Step 3 does the work of step 2 as well, so a traced fit need not compile both.
+    if not xp.is_traced(estimate.may_cancel) and xp.may_be_any(estimate.may_cancel):
+        estimate = xp.run(_rotated, rows, model, s, estimate)
+    if xp.may_be_any(estimate.may_cancel) or xp.may_be_any(estimate.is_rough):
+        estimate = xp.run(_exact, rows, model, s, estimate)
+    return estimate.meat, estimate.is_rough
+
+
+def smooth_sandwich(
+    xp: Backend, found: tuple[Meat, Array], rows: Source, model: Model, s: Solution
+) -> tuple[Meat, Array]:
+    """The same meat, as a function of the rows and their solution."""
+    (meat, is_rough), s = found, harmless(xp, s)
+
+    def sums(xp: Backend, block: Block, s: Solution) -> tuple[Array, ...]:
+        return score_sums(xp, finite_rows(xp, block), model, s, None, None)[:2]
+
+    products, keys = rows.fold(xp, AT_ONCE, sums, s)
+    matrix = products * _small_sample_factor(xp, s, model, keys)[..., None, None]
+    matrix = where_fits(xp, _is_classical(xp, s), 0.0, matrix)
+    of_terms = _per_unit_norm(xp, matrix, _unit_terms(xp, s, model)[0])
+    smooth = replace(
+        meat,
+        matrix=xp.with_value(meat.rotation.mT @ matrix @ meat.rotation, meat.matrix),
+        of_terms=xp.with_value(of_terms, meat.of_terms),
+    )
+    return smooth, is_rough
+
+
+def in_working_precision(
+    xp: Backend, passes: Passes, model: Model, s: Solution, before: Meat | None = None
+) -> Estimate:
+    """Step 1, or step 2 if the meat of step 1 is given."""
+    eps = float(xp.finfo(s.coef.dtype).eps)
+    terms, _ = _unit_terms(xp, s, model)
+    rotation = _identity(xp, terms) if before is None else _eigenvectors(xp, before)
+    basis = None if before is None else _side_by_side(xp, rotation, terms.mT)
+    products, keys, *sums = passes.score_sums(s, basis, None)
+    checks = Checks(*sums)
+    if before is None:
+        matrix, of_terms = products, _per_unit_norm(xp, products, terms)
+        may_cancel = _may_cancel(xp, matrix, is_term(xp, s, model))
+    else:
+        matrix, of_terms = _split(xp, products, terms)
+        may_cancel = xp.zeros_like(s.status, dtype=xp.bool)
+
+    # U'U - I and U'r show the error of the solution. The rest is the rounding of each row.
+    excess = checks.gram - _kept_identity(xp, s, model)
+    whitening_error = eps * amplification(xp, s)
+    bread_error = _largest_entry(xp, excess) + whitening_error
+    residual_error = eps * line_size(xp, s) / rms(xp, s) + _norm(xp, checks.moment)
+    noise = bread_error * (_root_trace(xp, matrix) + xp.sqrt(checks.through_leverage))
+    if is_dependent(model):  # Errors may have one sign throughout a total.
+        noise = noise + residual_error + whitening_error + ROUNDING * eps
+    else:
+        noise = noise + residual_error * xp.sqrt(checks.through_residuals)
+
+    holds = _keeps_promise(xp, of_terms, noise[..., None]) | ~is_term(xp, s, model)
+    is_rough = ~xp.all(holds, axis=-1) | (checks.saturated > 0)
+    meat = Meat(rotation, matrix, of_terms, noise, _freedom(xp, s, model, keys))
+    return _finished(xp, s, model, keys, Estimate(meat, may_cancel, is_rough))
+
+
+def in_double_words(
+    xp: Backend, passes: Passes, model: Model, s: Solution, before: Meat
+) -> Estimate:
+    """Step 3. A variance that is 0 within its error is taken to be 0 by construction."""
+    eps = float(xp.finfo(s.coef.dtype).eps)
+    terms, unit = _unit_terms(xp, s, model)
+    exact_terms = tree_map(lambda a: a / unit, terms_on_whitened_exactly(xp, s, model))
+    c = _correction(xp, s, model, terms, *passes.exact_equations(s))
+    rotation = _eigenvectors(xp, before)
+    basis = tree_map(lambda q, t: _side_by_side(xp, q, t.mT), widened(xp, rotation), exact_terms)
+    products, keys, *sums = passes.score_sums(s, basis - c.shrinkage @ basis.hi, c)
+    checks, norms = ExactChecks(*sums), _squared_norms(xp, terms)
+    matrix, of_terms = _split(xp, products, terms)
+
+    noise = (c.leverage_error * _root_trace(xp, matrix))[..., None] + xp.sqrt(checks.error / norms)
+    least = 4 * noise
+    if is_dependent(model):
+        noise = noise + (c.residual_error + c.leverage_error + (ROUNDING * eps) ** 2)[..., None]
+        # Totals that cancel to within the rounding of their terms say nothing.
+        least = 4 * noise + ROUNDING * eps * xp.sqrt(checks.independent / norms)
+    vanishes = (of_terms <= least**2) | ~is_term(xp, s, model)
+    is_saturated = checks.saturated > 0
+    is_rough = ~xp.all(vanishes | _keeps_promise(xp, of_terms, noise), axis=-1) & ~is_saturated
+    meat = Meat(
+        rotation=rotation,
+        matrix=matrix,
+        of_terms=xp.where(vanishes, 0.0, of_terms),
+        noise=_largest_entry(xp, least[..., None]) / 2,
+        df=xp.where(is_saturated, 0.0, _freedom(xp, s, model, keys)),
+    )
+    return _finished(xp, s, model, keys, Estimate(meat, xp.zeros_like(is_rough), is_rough))
+
+
+def _correction(
+    xp: Backend, s: Solution, model: Model, terms: Array, gram: Wide, moment: Wide
+) -> Correction:
+    """Solve the whitened normal equations. What they add is small, so its rounding is too."""
+    eps = float(xp.finfo(terms.dtype).eps)
+    excess = (gram - _kept_identity(xp, s, model)).hi
+    factor = xp.inverse_cholesky(excess + _identity(xp, excess))
+    inverse = factor @ factor.mT
+    step = xp.matvec(inverse, moment.hi)
+    wide_eps = ROUNDING * eps**2
+    return Correction(
+        step=step,
+        shrinkage=inverse @ excess,
+        terms=terms.mT,
+        residual_error=wide_eps * line_size(xp, s) / rms(xp, s) + 2 * eps * _norm(xp, step),
+        leverage_error=wide_eps * amplification(xp, s) + 4 * eps * _largest_entry(xp, excess),
     )
 
 
-def smooth_sandwich(xp: Backend, meat: Meat, rows: Source, model: Model, s: Solution) -> Meat:
-    """The same meat, as a function of the rows and their solution."""
-    s = harmless(xp, s)
-
-    def terms(xp: Backend, block: Block, s: Solution) -> tuple[Array, ...]:
-        return score_products(xp, block, whitened(xp, finite_rows(xp, block), s, model), s, model)
-
-    found = scaled_meat(xp, s, model, *rows.fold(xp, AT_ONCE, terms, s))
-    return Meat(xp.with_value(found.matrix, meat.matrix), meat.df)
-
-
-def score_products(
-    xp: Backend, block: Block, rows: Whitened, s: Solution, model: Model
-) -> tuple[Array, Array]:
-    """The sum of the scores' cross products; and a count, of clusters or rows of leverage 1."""
-    scores, count = row_scores(xp, rows, s, model)
-    if model.cov.startswith("HC"):
-        return xp.gram(scores), count
-    return dependent_products(xp, scores, rows.share != 0, block, model.lags)
-
-
-def row_scores(xp: Backend, rows: Whitened, s: Solution, model: Model) -> tuple[Array, Array]:
-    """Each row's pull on the terms, and the number of rows whose pull cannot be told."""
-    pull, is_told = rows.share * rows.residuals, xp.ones_like(rows.share, dtype=xp.bool)
-    if model.cov in ("HC2", "HC3"):
-        h, is_told = leverage(xp, rows, s)
-        room = xp.where(is_told, 1 - h, 1.0)
-        pull = pull / (room if model.cov == "HC3" else xp.sqrt(room))
-    return rows.terms * pull[..., None], xp.count_nonzero(~is_told, axis=-1)
+def _finished(xp: Backend, s: Solution, model: Model, keys: Array, found: Estimate) -> Estimate:
+    """The estimate with its small-sample factor. Where no more can be had, nothing is in doubt."""
+    meat, factor = found.meat, _small_sample_factor(xp, s, model, keys)
+    robust = Meat(
+        rotation=xp.broadcast_to(meat.rotation, meat.matrix.shape),
+        matrix=meat.matrix * factor[..., None, None],
+        of_terms=meat.of_terms * factor[..., None],
+        noise=meat.noise * xp.sqrt(factor),
+        df=xp.where(has_failed(s.status), 0.0, meat.df),
+    )
+    is_classical = _is_classical(xp, s)
+    if xp.may_be_any(is_classical):
+        variance = 1 / xp.clip(statistics.freedom(xp, s, model), min=1.0)[..., None]
+        identity, zero = _identity(xp, meat.matrix), xp.zeros_like(meat.noise)
+        classical = Meat(identity, identity * variance[..., None], variance, zero, robust.df)
+        robust = where_fits(xp, is_classical, classical, robust)
+    is_open = ~is_classical & (robust.df > 0)
+    return Estimate(robust, found.may_cancel & is_open, found.is_rough & is_open)
 
 
-def scaled_meat(xp: Backend, s: Solution, model: Model, products: Array, count: Array) -> Meat:
-    """The meat from the totals of `score_products`, with its small-sample factor."""
-    df = statistics.freedom(xp, s, model)
-    n, count = (xp.astype(a, df.dtype) for a in (s.design.count, count))
-    factor = n / xp.clip(df, min=1.0) if model.cov == "HC1" else xp.ones_like(df)
+def _is_classical(xp: Backend, s: Solution) -> Array:
+    """Where the residuals are only rounding, or mean nothing, and so have no pattern to weigh."""
+    return is_perfect(xp, s, 0.0) | has_failed(s.status)
+
+
+def _small_sample_factor(xp: Backend, s: Solution, model: Model, keys: Array) -> Array:
+    df = xp.clip(statistics.freedom(xp, s, model), min=1.0)
+    n, keys = (xp.astype(a, df.dtype) for a in (s.design.count, keys))
     if model.cov == "cluster":
-        factor = count / xp.clip(count - 1, min=1.0) * (n - 1) / xp.clip(df, min=1.0)
-        df = xp.where(df > 0, count - 1, 0.0)
-    elif model.cov.startswith("HC"):
-        df = xp.where(count > 0, 0.0, df)
-    failed = has_failed(s.status)
-    matrix = xp.where(failed[..., None, None], 0.0, products * factor[..., None, None])
-    return Meat(matrix, xp.where(failed, 0.0, df))
+        return keys / xp.clip(keys - 1, min=1.0) * (n - 1) / df
+    return n / df if model.cov == "HC1" else xp.ones_like(df)
 
 
-def needs_double_words(xp: Backend, s: Solution) -> Array:
-    """Where rounding each whitened row would break the promise for standard errors."""
-    eps, design = float(xp.finfo(s.coef.dtype).eps), s.design
-    size = xp.inner(xp.abs(s.coef), design.spread + xp.abs(design.offset)) + xp.abs(s.level)
-    rms = s.unit * xp.sqrt(s.unexplained)
-    error = 4 * eps * (size + amplification(xp, s) * rms)
-    is_rounding = rms <= ROUNDING * eps * (size + xp.abs(s.y_shift))
-    return (error > promise(xp, s.coef.dtype).stderr * rms) & ~is_rounding & ~has_failed(s.status)
+def _freedom(xp: Backend, s: Solution, model: Model, keys: Array) -> Array:
+    """The degrees of freedom of tests. The totals of the keys add up to 0, which costs one."""
+    df = statistics.freedom(xp, s, model)
+    if not is_dependent(model):
+        return df
+    of_keys = xp.astype(keys, df.dtype) - 1
+    if model.cov == "cluster":
+        return xp.where(df > 0, of_keys, 0.0)
+    return xp.minimum(df, of_keys) if model.has_periods else df
 
 
-def whitened_products(xp: Backend, block: Block, s: Solution, model: Model) -> tuple[Array, Array]:
-    """The normal equations of the residuals on the exactly whitened terms."""
-    terms, residuals, share = whitened_exactly(xp, block, s, model)
-    weighted = (terms * share[..., None]).mT
-    return weighted @ terms, xp.matvec(weighted, residuals)
+def _may_cancel(xp: Backend, matrix: Array, is_kept: Array) -> Array:
+    """Whether the rounding of the entries of M could break the promise for some c'Mc.
+
+    Scaled to a unit diagonal, M has an inverse whose diagonal exceeds 1 by as much as c'Mc can lose.
+    """
+    matrix = xp.where(is_kept[..., None], matrix, _identity(xp, matrix))
+    factor = xp.inverse_cholesky(matrix)
+    loss = 1 + xp.sum(xp.diagonal(matrix) * xp.inner(factor, factor) - 1, axis=-1)
+    error = block_rows(xp, matrix.dtype) / 8 * float(xp.finfo(matrix.dtype).eps)
+    return ~(error * loss <= promise(xp, matrix.dtype).stderr)
 
 
-def correction(
-    xp: Backend, s: Solution, model: Model, gram: Array, moment: Array
-) -> tuple[Array, Array]:
-    """What rounding the solution left undone: a last turn of the terms, and a last step."""
-    aliased = with_first(xp, 0.0, xp.astype(s.design.aliased, gram.dtype), model)
-    identity = xp.eye(gram.shape[-1], dtype=gram.dtype, device=xp.device(gram))
-    turn = xp.inverse_cholesky(gram + identity * aliased[..., None])
-    return turn, xp.matvec(turn, xp.matvec(turn.mT, moment))
+def _keeps_promise(xp: Backend, variance: Array, noise: Array) -> Array:
+    return (2 * noise / promise(xp, variance.dtype).stderr) ** 2 <= variance
 
 
-def corrected(
-    xp: Backend, block: Block, s: Solution, model: Model, turn: Array, step: Array
-) -> Whitened:
-    """The exactly whitened rows, after the `correction`."""
-    terms, residuals, share = whitened_exactly(xp, block, s, model)
-    return Whitened(terms @ turn, residuals - xp.matvec(terms, step), share)
+def _eigenvectors(xp: Backend, meat: Meat) -> Array:
+    """Those of M. LAPACK would raise for a matrix that is not finite."""
+    matrix = xp.where(xp.isfinite(meat.matrix), meat.matrix, 0.0)
+    return meat.rotation @ xp.linalg.eigh(matrix)[1]
 
 
-def _plain(xp: Backend, rows: Source, model: Model, s: Solution) -> tuple[Meat, Array]:
-    s = harmless(xp, s)
-    totals = _totals(xp, rows, model, 1, functools.partial(whitened, model=model), s)
-    return scaled_meat(xp, s, model, *totals), needs_double_words(xp, s)
+def _unit_terms(xp: Backend, s: Solution, model: Model) -> tuple[Array, Array]:
+    """The rows of `terms_on_whitened` over powers of two near their sizes, and those powers."""
+    terms = terms_on_whitened(xp, s, model)
+    size = _largest_entry(xp, xp.constant(terms)[..., None])[..., None]
+    least = float(xp.finfo(size.dtype).smallest_normal)
+    unit = xp.power_of_two(xp.where(size >= least, size, 1.0))
+    return terms / unit, unit
 
 
-def _mended(
-    xp: Backend, rows: Source, model: Model, solution: Solution, old: Meat, flags: Array
-) -> Meat:
-    def compute(pick: Pick, before: Meat) -> Meat:
-        some, s = rows.take(pick), harmless(xp, tree_map(pick, solution))
-        equations = functools.partial(whitened_products, model=model)
-        turn, step = correction(xp, s, model, *some.fold(xp, Plan(_BLOCK_ROWS, 32), equations, s))
-
-        def rows_of(xp: Backend, block: Block, s: Solution, turn: Array, step: Array) -> Whitened:
-            return corrected(xp, block, s, model, turn, step)
-
-        products, count = _totals(xp, some, model, 16, rows_of, s, turn, step)
-        new = scaled_meat(xp, s, model, products, count)
-        return where_fits(xp, pick(flags), new, before)
-
-    return xp.redo(flags, compute, old, *rows.chunks(xp))
+def _per_unit_norm(xp: Backend, matrix: Array, rows: Array) -> Array:
+    return xp.inner(rows @ matrix, rows) / _squared_norms(xp, rows)
 
 
-def _totals(
+def _split(xp: Backend, products: Array, terms: Array) -> tuple[Array, Array]:
+    """`Meat.matrix` and `of_terms`, from the outer products along the rotation and the terms."""
+    p = terms.shape[-1]
+    return products[..., :p, :p], xp.diagonal(products)[..., p:] / _squared_norms(xp, terms)
+
+
+def _squared_norms(xp: Backend, rows: Array) -> Array:
+    """Those of the rows, and 1 for an aliased term's row of zeros."""
+    squares = xp.inner(rows, rows)
+    return xp.where(squares > 0, squares, 1.0)
+
+
+def _side_by_side(xp: Backend, a: Array, b: Array) -> Array:
+    return xp.concat(xp.broadcast_arrays(a, b), axis=-1)
+
+
+def _identity(xp: Backend, like: Array) -> Array:
+    return xp.eye(like.shape[-1], dtype=like.dtype, device=xp.device(like))
+
+
+def _kept_identity(xp: Backend, s: Solution, model: Model) -> Array:
+    """What U'U should be."""
+    is_kept = xp.astype(is_term(xp, s, model), s.coef.dtype)
+    return _identity(xp, is_kept) * is_kept[..., None]
+
+
+def _largest_entry(xp: Backend, matrix: Array) -> Array:
+    if 0 in matrix.shape[-2:]:
+        return xp.sum(matrix, axis=(-2, -1))
+    return xp.max(xp.abs(matrix), axis=(-2, -1))
+
+
+def _norm(xp: Backend, vector: Array) -> Array:
+    return xp.sqrt(xp.inner(vector, vector))
+
+
+def _root_trace(xp: Backend, matrix: Array) -> Array:
+    return xp.sqrt(xp.sum(xp.diagonal(matrix), axis=-1))
+
+
+class InMemory:
+    """The `Passes` over a source of rows."""
+
+    def __init__(self, xp: Backend, rows: Source, model: Model) -> None:
+        self.xp, self.rows, self.model = xp, rows, model
+        # Each target has scores of its own.
+        self.copies = 3 * (rows.k + 1 if rows.sharing > 1 else 1)
+
+    def exact_equations(self, s: Solution) -> tuple[Any, ...]:
+        plan = Plan(block_rows(self.xp, self.rows.dtype), WIDE_COPIES * self.copies / 3)
+        return self.rows.fold(self.xp, plan, self._with_model(exact_equations), s)
+
+    def score_sums(self, s: Solution, basis: Real, correction: Any) -> tuple[Any, ...]:
+        # Rows that depend on each other must be seen together.
+        length = block_rows(self.xp, self.rows.dtype)
+        length = AT_ONCE.block_rows if is_dependent(self.model) else length
+        plan = Plan(length, self.copies * (1 if correction is None else WIDE_COPIES / 2))
+        return self.rows.fold(self.xp, plan, self._with_model(score_sums), s, basis, correction)
+
+    def _with_model(self, summand: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda xp, block, *own: summand(xp, block, self.model, *own)
+
+
+def _first(xp: Backend, rows: Source, model: Model, s: Solution) -> Estimate:
+    return in_working_precision(xp, InMemory(xp, rows, model), model, harmless(xp, s))
+
+
+def _rotated(xp: Backend, rows: Source, model: Model, s: Solution, old: Estimate) -> Estimate:
+    return _redone(xp, in_working_precision, old.may_cancel, rows, model, s, old)
+
+
+def _exact(xp: Backend, rows: Source, model: Model, s: Solution, old: Estimate) -> Estimate:
+    return _redone(xp, in_double_words, old.may_cancel | old.is_rough, rows, model, s, old)
+
+
+def _redone(
     xp: Backend,
+    step: Callable[..., Estimate],
+    flags: Array,
     rows: Source,
     model: Model,
-    copies: int,
-    rows_of: Callable[..., Whitened],
-    *own: Any,
-) -> tuple[Array, ...]:
-    def terms(xp: Backend, block: Block, s: Solution, *rest: Any) -> tuple[Array, ...]:
-        return score_products(xp, block, rows_of(xp, block, s, *rest), s, model)
+    s: Solution,
+    old: Estimate,
+) -> Estimate:
+    """Take a step for the flagged fits."""
 
-    # Each target has scores of its own. Rows that depend on each other must be seen together.
-    copies *= 2 * (rows.k + 1 if rows.sharing > 1 else 1)
-    block_rows = _BLOCK_ROWS if model.cov.startswith("HC") else AT_ONCE.block_rows
-    return rows.fold(xp, Plan(block_rows, copies), terms, *own)
+    def compute(pick: Pick, before: Estimate) -> Estimate:
+        passes, own = InMemory(xp, rows.take(pick), model), harmless(xp, tree_map(pick, s))
+        return where_fits(xp, pick(flags), step(xp, passes, model, own, before.meat), before)
+
+    return xp.redo(flags, compute, old, *rows.chunks(xp))

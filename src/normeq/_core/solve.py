@@ -23,6 +23,7 @@ class Model:
     extended: bool = static(default=False)
     cov: str = static(default="classical")  # Or "HC0" to "HC3", "cluster" or "Newey-West".
     lags: int = static(default=0)
+    has_periods: bool = static(default=False)  # Whether Newey-West was given each row's time.
     x_rounding: float | tuple[float, ...] = static(default=0.0)
     """The relative error to allow for in the stored values of all columns, or of each. It comes
     from the type that they were stored in, which may be narrower than the fit's."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from .._backend import Array, Backend
 from .equations import ROUNDING
 from .inference import Fitted, combined, freedom, least_variance, normalised, quotient
+from .perfect import is_only_rounding
 from .solve import kept_factor
 from .statistics import root
 from .status import has_failed
@@ -40,9 +41,10 @@ def f_test(xp: Backend, fit: Fitted, contrasts: Array, value: Array) -> FTest:
 def overall(xp: Backend, fit: Fitted) -> FTest:
     """That every slope is 0."""
     s, kept = fit.solution, ~fit.solution.design.aliased
-    always = xp.ones_like(s.status, dtype=xp.bool)
     if fit.meat is None:
-        return _as_f(xp, fit, s.explained * freedom(xp, fit), kept, always)
+        is_testable = _is_above_rounding(xp, fit, s.explained)
+        return _as_f(xp, fit, s.explained * freedom(xp, fit), kept, is_testable)
+    always = xp.ones_like(s.status, dtype=xp.bool)
     basis, mixing, is_new = _orthonormal(xp, with_first(xp, 0.0, kept_factor(xp, s), fit.model))
     return _wald(xp, fit, basis, xp.matvec(mixing, s.coef), is_new, always)
 
@@ -52,20 +54,35 @@ def _wald(
 ) -> FTest:
     """The test of orthonormal combinations of the whitened terms, which come to `effects`."""
     effects = xp.where(is_new, effects / fit.solution.unit[..., None], 0.0)
-    if fit.meat is None:
-        return _as_f(xp, fit, xp.inner(effects, effects) * freedom(xp, fit), is_new, holds)
+    squares, meat = xp.inner(effects, effects), fit.meat
+    holds = holds & _is_above_rounding(xp, fit, squares)
+    if meat is None:
+        return _as_f(xp, fit, squares * freedom(xp, fit), is_new, holds)
+
+    # Made orthonormal once more, in units of the meat, loud combinations do not drown quiet ones.
+    identity = xp.eye(basis.shape[-1], dtype=basis.dtype, device=xp.device(basis))
+    sd = xp.constant(xp.diagonal(meat.matrix) + least_variance(xp, meat, identity))
+    sd = xp.sqrt(xp.where(sd > 0, sd, 1.0))[..., None, :]
+    rows, mixing, is_kept = _orthonormal(xp, basis @ meat.rotation * sd)
+    rows = rows / sd
     identity = xp.eye(basis.shape[-2], dtype=basis.dtype, device=xp.device(basis))
-    covariance = basis @ fit.meat.matrix @ basis.mT + xp.where(is_new[..., None], 0.0, identity)
+    covariance = rows @ meat.matrix @ rows.mT + xp.where(is_kept[..., None], 0.0, identity)
+
     # With too few clusters it is singular. A first factoring tells, and keeps NaN from the second.
-    precision = xp.diagonal(xp.inverse_cholesky(xp.constant(covariance))) ** 2
-    least = least_variance(xp, fit, fit.meat)[..., None]
-    is_regular = xp.all(~is_new | (precision * least < 1), axis=-1)
-    is_regular = is_regular & (
-        xp.astype(xp.count_nonzero(is_new, axis=-1), least.dtype) <= _most(xp, fit)
-    )
+    of_variance_1 = xp.inverse_cholesky(xp.constant(covariance)).mT @ xp.constant(rows)
+    is_clear = is_kept & (least_variance(xp, xp.constant(meat), of_variance_1) < 1)
+    count = xp.astype(xp.count_nonzero(is_new, axis=-1), sd.dtype)
+    is_regular = xp.all(~is_new | is_clear, axis=-1) & (count <= _most(xp, fit))
     factor = xp.inverse_cholesky(xp.where(is_regular[..., None, None], covariance, identity))
-    effects = xp.matvec(factor.mT, effects)
+    effects = xp.matvec(factor.mT, xp.where(is_kept, xp.matvec(mixing, effects), 0.0))
     return _as_f(xp, fit, xp.inner(effects, effects), is_new, holds & is_regular)
+
+
+def _is_above_rounding(xp: Backend, fit: Fitted, squares: Array) -> Array:
+    """Whether effects with this sum of squares, over `unit**2`, are more than a perfect fit's."""
+    s = xp.constant(fit.solution)
+    norm = (s.unit * xp.sqrt(xp.constant(squares)))[..., None]
+    return ~is_only_rounding(xp, s, fit.model.y_rounding, norm)[..., 0]
 
 
 def _most(xp: Backend, fit: Fitted) -> Array | float:

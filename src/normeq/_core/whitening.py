@@ -1,25 +1,83 @@
-"""Rows in the coordinates where a fit is trivial: terms that are uncorrelated, of mean square 1.
+"""Rows in the coordinates where a fit is trivial.
 
-The terms are a 1, if there is an intercept, and then the columns. An aliased column's is 0.
+With T the factor of the design and W the total weight, row i becomes
+
+    u_i = √(w_i / W) [1, (x_i - mean) T],    r_i = √(w_i / W) residual_i / rms.
+
+Then U'U = I, U'r = 0 and r'r = 1, and the row's leverage is |u_i|². The 1 is there only with an
+intercept, and an aliased column's entry is 0.
 """
 
-from typing import NamedTuple
-
-from .._backend import Array, Backend, tree_map
+from .._backend import Array, Backend, record
 from .accuracy import promise
-from .moments import relative_weights
 from .prediction import residuals
 from .solve import Model, Solution, kept_factor
 from .source import Block
-from .wide import Wide, sliced_product, slices, two_sum, widened
+from .wide import Real, Wide, choose, matmul, square_root, two_sum, widened
 
 
-class Whitened(NamedTuple):
-    """A block of rows. One that is absent has a share of 0."""
+@record
+class Whitened:
+    """A block of whitened rows. One that is absent is all zeros."""
 
-    terms: Array  # (..., n, p)
-    residuals: Array  # (..., n), over their root mean square
-    share: Array  # (..., n), of the fit's weight
+    terms: Real  # (..., n, p)
+    residuals: Real  # (..., n)
+    is_present: Array  # (..., n)
+
+
+def whitened(xp: Backend, block: Block, s: Solution, model: Model) -> Whitened:
+    """The rows, in working precision."""
+    z = xp.deviations(xp.deviations(block.x, s.design.shift), s.design.offset)
+    terms = with_first(xp, 1.0, z @ kept_factor(xp, s), model)
+    root_weight = s.design.root_weight[..., None]
+    if block.w is None:
+        root = 1 / root_weight
+    else:
+        root = xp.sqrt(xp.where(block.w > 0, block.w, 1.0)) / xp.astype(root_weight, block.w.dtype)
+        root = xp.astype(root, z.dtype, copy=False)
+    r = residuals(xp, s, block.x, block.y) / rms(xp, s)[..., None]
+    return _weighted(xp, block, terms, r, root)
+
+
+def whitened_exactly(xp: Backend, block: Block, s: Solution, model: Model) -> Whitened:
+    """The rows in double words, for the line and the factor as they are stored."""
+    design = s.design
+    unit = _column_units(xp, s)
+    z = two_sum(block.x / unit, -design.shift[..., None, :] / unit)
+    z = choose(xp, ~design.aliased[..., None, :], z, 0.0)
+    u = matmul(xp, z - design.offset[..., None, :] / unit, kept_factor(xp, s) * unit.mT)
+    terms = Wide(with_first(xp, 1.0, u.hi, model), with_first(xp, 0.0, u.lo, model))
+
+    y_rms = rms(xp, s)[..., None]
+    y_unit = xp.power_of_two(y_rms)
+    v = two_sum(block.y / y_unit, -s.y_shift[..., None] / y_unit) - s.level[..., None] / y_unit
+    r = (v - matmul(xp, z, (s.coef / y_unit)[..., None] * unit.mT)[..., 0]) * (y_unit / y_rms)
+
+    root_weight = design.root_weight[..., None]
+    if block.w is None:
+        return _weighted(xp, block, terms, r, 1 / root_weight)
+    w = xp.where(block.w > 0, block.w, 1.0)
+    near_root = xp.power_of_two(xp.sqrt(w))
+    rest, scale = w / near_root / near_root, near_root / xp.astype(root_weight, w.dtype)
+    rest, scale = (xp.astype(a, y_rms.dtype) for a in (rest, scale))
+    return _weighted(xp, block, terms, r, square_root(xp, rest) * scale)
+
+
+def terms_on_whitened(xp: Backend, s: Solution, model: Model) -> Array:
+    """The intercept and each slope as a combination of the whitened terms: rows of `(..., p, p)`."""
+    return _with_intercept(xp, -s.design.centre, kept_factor(xp, s), model, 1.0)
+
+
+def terms_on_whitened_exactly(xp: Backend, s: Solution, model: Model) -> Wide:
+    """`terms_on_whitened` in double words, to match `whitened_exactly`."""
+    design, unit, factor = s.design, _column_units(xp, s), kept_factor(xp, s)
+    mean = two_sum(design.shift[..., None, :] / unit, design.offset[..., None, :] / unit)
+    mean = choose(xp, ~design.aliased[..., None, :], mean, 0.0)
+    centre, slopes = -matmul(xp, mean, factor * unit.mT)[..., 0, :], widened(xp, factor)
+    return Wide(
+        _with_intercept(xp, centre.hi, slopes.hi, model, 1.0),
+        _with_intercept(xp, centre.lo, slopes.lo, model, 0.0),
+    )
 
 
 def with_first(xp: Backend, first: Array | float, rest: Array, model: Model) -> Array:
@@ -31,32 +89,9 @@ def with_first(xp: Backend, first: Array | float, rest: Array, model: Model) -> 
     return xp.concat([first, xp.broadcast_to(rest, (*first.shape[:-1], rest.shape[-1]))], axis=-1)
 
 
-def whitened(xp: Backend, block: Block, s: Solution, model: Model) -> Whitened:
-    """The rows, in working precision."""
-    z = xp.deviations(xp.deviations(block.x, s.design.shift), s.design.offset)
-    return _assembled(
-        xp, block, s, model, z @ kept_factor(xp, s), residuals(xp, s, block.x, block.y)
-    )
-
-
-def whitened_exactly(xp: Backend, block: Block, s: Solution, model: Model) -> Whitened:
-    """The rows, where the products that whiten them cancel too much for working precision."""
-    design = s.design
-    unit = xp.power_of_two(xp.where(design.spread > 0, design.spread, 1.0))[..., None, :]
-    z = two_sum(block.x / unit, -design.shift[..., None, :] / unit)
-    z = tree_map(lambda a: xp.where(design.aliased[..., None, :], 0.0, a), z)
-
-    def times(a: Wide, columns: Array) -> Wide:
-        if not columns.shape[-2]:
-            return widened(xp, a.hi @ columns)
-        b = slices(xp, widened(xp, columns), -2)
-        return sliced_product(lambda a, b: a @ b, slices(xp, a, -1), b)
-
-    u = times(z - design.offset[..., None, :] / unit, kept_factor(xp, s) * unit.mT)
-    y_unit = xp.power_of_two(rms(xp, s))[..., None]
-    v = two_sum(block.y / y_unit, -s.y_shift[..., None] / y_unit) - s.level[..., None] / y_unit
-    r = v - times(z, (s.coef / y_unit)[..., None] * unit.mT)[..., 0]
-    return _assembled(xp, block, s, model, u.hi, r.hi * y_unit)
+def is_term(xp: Backend, s: Solution, model: Model) -> Array:
+    """Which of the p terms are not aliased."""
+    return with_first(xp, 1.0, xp.astype(~s.design.aliased, s.coef.dtype), model) > 0
 
 
 def rms(xp: Backend, s: Solution) -> Array:
@@ -66,7 +101,7 @@ def rms(xp: Backend, s: Solution) -> Array:
 
 def leverage(xp: Backend, rows: Whitened, s: Solution) -> tuple[Array, Array]:
     """Each row's leverage, and whether it is below 1 by more than its error."""
-    h = rows.share * xp.inner(rows.terms, rows.terms)
+    h = xp.inner(rows.terms, rows.terms)
     error = promise(xp, h.dtype).coef + float(xp.finfo(h.dtype).eps) * amplification(xp, s)
     return h, 1 - h > 4 * error[..., None]
 
@@ -82,14 +117,24 @@ def amplification(xp: Backend, s: Solution) -> Array:
     return xp.sqrt(1 + xp.sum(inflation(xp, s), axis=-1))
 
 
-def _assembled(
-    xp: Backend, block: Block, s: Solution, model: Model, u: Array, r: Array
-) -> Whitened:
-    share = relative_weights(xp, block, s.design.root_weight)
-    if share is None:
-        share = (1 / s.design.root_weight**2)[..., None] * xp.ones_like(
-            block.x[..., 0] if u.shape[-1] else r
-        )
-    else:  # An absent row's zeros may lie so far from the data that they overflow.
-        u, r = xp.where(share[..., None] != 0, u, 0.0), xp.where(share != 0, r, 0.0)
-    return Whitened(with_first(xp, 1.0, u, model), r / rms(xp, s)[..., None], share)
+def _weighted(xp: Backend, block: Block, terms: Real, r: Real, root: Real) -> Whitened:
+    terms, r = terms * root[..., None], r * root
+    if block.w is None:
+        return Whitened(terms, r, xp.ones_like(block.y, dtype=xp.bool))
+    # An absent row's zeros may lie so far from the data that they overflow.
+    is_present = block.w != 0
+    terms, r = choose(xp, is_present[..., None], terms, 0.0), choose(xp, is_present, r, 0.0)
+    return Whitened(terms, r, is_present)
+
+
+def _with_intercept(xp: Backend, centre: Array, factor: Array, model: Model, one: float) -> Array:
+    slopes = with_first(xp, 0.0, factor, model)
+    if not model.has_intercept:
+        return slopes
+    return xp.concat([with_first(xp, one, centre, model)[..., None, :], slopes], axis=-2)
+
+
+def _column_units(xp: Backend, s: Solution) -> Array:
+    """Powers of two near the spread of each column, `(..., 1, k)`."""
+    spread = s.design.spread
+    return xp.power_of_two(xp.where(spread > 0, spread, 1.0))[..., None, :]

@@ -122,6 +122,24 @@ def sliced_product(product: Callable[[Array, Array], Array], a: Array, b: Array)
     return two_sum(orders[0], orders[1]) + two_sum(orders[2], sum(orders[:2:-1]))
 
 
+def matmul(xp: Backend, a: Real, b: Real) -> Real:
+    """`a @ b`, in double words if `a` is."""
+    if not isinstance(a, Wide):
+        return a @ b
+    if 0 in a.hi.shape:
+        return widened(xp, a.hi @ rounded(b))
+    # The slices go along a new first axis, so the operands need equally many.
+    axes = max(a.hi.ndim, rounded(b).ndim)
+    a, b = tree_map(lambda part: part[(*[None] * (axes - part.ndim), ...)], (a, widened(xp, b)))
+    return sliced_product(operator.matmul, slices(xp, a, -1), slices(xp, b, -2))
+
+
+def square_root(xp: Backend, a: Array) -> Wide:
+    """The root of positive floats, by one step of Newton's method."""
+    root = xp.sqrt(a)
+    return _normalised(root, (-two_product(root, root) + a).hi / (2 * root))
+
+
 def _normalised(large: Array, small: Array) -> Wide:
     hi = large + small
     return Wide(hi, small - (hi - large))

@@ -5,8 +5,8 @@ prefix of the next, so nothing is ever subtracted and no value outlives its wind
 summed about a row that the window holds, so drift costs no digits either. An expanding window is
 a prefix of a block, plus all the blocks before it.
 
-That row and the units are shared by a block's windows, and may not suit them all. A window for which
-they do not is flagged, and `tiers` then fits it from its own rows.
+That row and the units are shared by a block's windows, and may not suit them all. A window for
+which they do not is flagged, and `tiers` then fits it from its own rows.
 """
 
 import functools

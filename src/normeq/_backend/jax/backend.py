@@ -230,9 +230,6 @@ class Jax(Backend):
     max = staticmethod(functools.partial(_reduced, jnp.max, lax.max))
     all = staticmethod(functools.partial(_reduced, jnp.all, jnp.logical_and))
 
-    def segment_sum(self, values: Array, slots: Array) -> Array:
-        return jax.ops.segment_sum(values, slots, len(slots), indices_are_sorted=True)
-
     def block_rows(self, columns: int, dtype: DType) -> int:
         if self.fuses(columns) or dtype != jnp.float64:
             return super().block_rows(columns, dtype)

@@ -1,0 +1,171 @@
+"""The passes over the rows that a robust covariance needs.
+
+In whitened coordinates (see `whitening`) the score of row i is u_i r_i g_i. The inflation g_i is
+1 / (1 - h_i) for HC3, the root of that for HC2, and otherwise 1. A pass sums the outer products of
+the scores, or of their totals (see `dependence`), along with what tells how accurate they are.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from .._backend import Array, Backend, DType, record, tree_map
+from .dependence import dependent_totals
+from .rowwise import map_rows
+from .solve import Model, Solution
+from .source import Block
+from .whitening import Whitened, leverage, whitened, whitened_exactly
+from .wide import Real, Wide, dot, matmul, rounded
+
+WIDE_COPIES = 32  # Whitening in double words holds this many copies of the rows.
+
+
+@record
+class Correction:
+    """What rounding left undone in a solution, and the errors that remain once it is mended."""
+
+    step: Array  # (..., p): the regression of r on U, which should be 0
+    shrinkage: Array  # (..., p, p): I - (U'U)⁻¹, which should be 0
+    terms: Array  # (..., p, p): the intercept and slopes on the whitened terms, as columns
+    residual_error: Array  # That of r_i, over |u_i|.
+    leverage_error: Array  # That of h_i, over h_i.
+
+
+class Scores(NamedTuple):
+    """The scores of a block of rows."""
+
+    values: Real  # (..., n, p)
+    is_present: Array  # (..., n)
+    checks: tuple[Array, ...]  # The sums of `Checks`, or of `ExactChecks`.
+
+
+class Checks(NamedTuple):
+    """The sums that tell the error of scores in working precision."""
+
+    saturated: Array  # The number of rows whose leverage cannot be told from 1.
+    gram: Array  # U'U
+    moment: Array  # U'r
+    through_residuals: Array  # The scores' squared error, if each r_i is off by |u_i|.
+    through_leverage: Array  # The same, if each h_i is off by h_i.
+
+
+class ExactChecks(NamedTuple):
+    """The sums that tell the error of scores in double words."""
+
+    saturated: Array
+    error: Array  # (..., p): the squared error of each term's scores
+    independent: Array  # (..., p): each term's variance, were the rows independent
+
+
+def is_dependent(model: Model) -> bool:
+    """Whether scores are added up before they are squared."""
+    return not model.cov.startswith("HC")
+
+
+def block_rows(xp: Backend, dtype: DType) -> int:
+    """Rows summed in one run, which loses up to an eighth as many eps."""
+    return 2048 if dtype == xp.float64 else 256
+
+
+def score_sums(
+    xp: Backend, block: Block, model: Model, s: Solution, basis: Real, correction: Any
+) -> tuple[Array, ...]:
+    """The outer products in this basis, the number of keys, and the checks."""
+    values, is_present, checks = row_scores(xp, block, model, s, correction)
+    keys = xp.zeros_like(checks[0])
+    if is_dependent(model):
+        values, keys = dependent_totals(xp, values, is_present, block, model.lags)
+    return outer_products(xp, values, basis), keys, *checks
+
+
+def row_scores(
+    xp: Backend, block: Block, model: Model, s: Solution, correction: Correction | None
+) -> Scores:
+    """The scores in working precision, or with a correction in double words."""
+    if correction is not None:
+        return _exact_scores(xp, block, model, s, correction)
+    rows = whitened(xp, block, s, model)
+    h, is_below_1 = leverage(xp, rows, s)
+    room, inflation, saturated = _inflation(xp, model, 1 - h, is_below_1)
+    inflated = rows.residuals if room is None else rows.residuals * inflation
+    by_residuals = h if room is None else h * inflation
+    by_leverage = h[..., :0] if room is None else inflated / room * h
+    checks = Checks(
+        saturated,
+        outer_products(xp, rows.terms, None),
+        xp.matvec(rows.terms.mT, rows.residuals),
+        xp.inner(by_residuals, by_residuals),
+        xp.inner(by_leverage, by_leverage),
+    )
+    return Scores(rows.terms * inflated[..., None], rows.is_present, tuple(checks))
+
+
+def exact_equations(xp: Backend, block: Block, model: Model, s: Solution) -> tuple[Wide, Wide]:
+    """U'U and U'r in double words."""
+    rows = whitened_exactly(xp, block, s, model)
+    transposed = tree_map(lambda a: a.mT, rows.terms)
+    moment = matmul(xp, transposed, rows.residuals[..., None])[..., 0]
+    return matmul(xp, transposed, rows.terms), moment
+
+
+def outer_products(xp: Backend, rows: Real, basis: Real | None) -> Array:
+    """The Gram matrix of `rows @ basis`, summed in blocks. Only that product needs double words."""
+
+    def of_block(xp: Backend, rows: Real, basis: Real | None) -> Array:
+        return xp.gram(rounded(rows if basis is None else matmul(xp, rows, basis)))
+
+    *fits, n, p = rounded(rows).shape
+    count = math.ceil(n / block_rows(xp, rounded(rows).dtype))
+    if count <= 1:
+        return of_block(xp, rows, basis)
+    length = math.ceil(n / count)
+
+    def in_blocks(a: Array) -> Array:
+        a = xp.concat([a, xp.zeros_like(a[..., : count * length - n, :])], axis=-2)
+        return xp.reshape(a, (*fits, count, length, p))
+
+    def of_each(xp: Backend, blocks: Real, basis: Real | None) -> Array:
+        return of_block(xp, blocks, tree_map(lambda a: a[..., None, :, :], basis))
+
+    rows = tree_map(in_blocks, rows)
+    if isinstance(rows, Wide):
+        grams = map_rows(xp, of_each, len(fits), rows, basis, 2 * WIDE_COPIES * length * p)
+    else:
+        grams = of_each(xp, rows, basis)
+    return xp.sum(xp.moveaxis(grams, -3, 0), axis=0)
+
+
+def _exact_scores(xp: Backend, block: Block, model: Model, s: Solution, c: Correction) -> Scores:
+    rows = _whitened_in_tiles(xp, block, s, model)
+    u = rows.terms.hi
+    r = rows.residuals - xp.matvec(u, c.step)
+    h = dot(xp, rows.terms, rows.terms) - xp.inner(u @ c.shrinkage, u)
+    room, leverage_error = (-h + 1.0).hi, c.leverage_error[..., None]
+    room, inflation, saturated = _inflation(xp, model, room, room > 4 * leverage_error)
+    error = c.residual_error[..., None] * xp.sqrt(xp.abs(h.hi))
+    if room is not None:
+        r = r * inflation
+        error = error * inflation + xp.abs(r.hi) * h.hi * (leverage_error / room)
+    squares = ((u @ c.terms) ** 2).mT
+    checks = ExactChecks(saturated, xp.matvec(squares, error**2), xp.matvec(squares, r.hi**2))
+    return Scores(rows.terms * r[..., None], rows.is_present, tuple(checks))
+
+
+def _inflation(xp: Backend, model: Model, room: Array, is_below_1: Array) -> tuple[Any, Any, Array]:
+    """1 - h and g, which are None where g is 1, and the number of rows that have no g."""
+    if model.cov not in ("HC2", "HC3"):
+        return None, None, xp.count_nonzero(is_below_1[..., :0], axis=-1)
+    room = xp.where(is_below_1, room, 1.0)
+    inflation = 1 / (room if model.cov == "HC3" else xp.sqrt(room))
+    return room, inflation, xp.count_nonzero(~is_below_1, axis=-1)
+
+
+def _whitened_in_tiles(xp: Backend, block: Block, s: Solution, model: Model) -> Whitened:
+    """`whitened_exactly`, in bounded memory even where the block has all of a fit's rows."""
+    if block.y.shape[-1] <= block_rows(xp, block.y.dtype) and block.first is None:
+        return whitened_exactly(xp, block, s, model)
+
+    def of_tile(xp: Backend, block: Block, s: Solution) -> Whitened:
+        return whitened_exactly(xp, block, s, model)
+
+    rows, cost = Block(block.x, block.y, block.w), WIDE_COPIES * (block.x.shape[-1] + 2)
+    return map_rows(xp, of_tile, s.status.ndim, rows, s, cost)
