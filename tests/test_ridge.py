@@ -10,6 +10,7 @@ from normeq import Status
 from . import exact
 from .helpers import B, K, N, assert_close, assert_same_fit, problem, some_weights
 from .libraries import host
+from .oracle import ExactFit
 
 PATH = np.array([0.0, 0.5, 100.0])
 
@@ -132,3 +133,12 @@ def test_minimum_norm_with_many_more_columns_than_rows(dtype):
     fit = normeq.fit(X.astype(dtype), y.astype(dtype), singular="minimum_norm").check()
     expected = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), rcond=1e-10)[0]
     assert_close(fit.coef, expected, 1e-11 if dtype == np.float64 else 1e-4)
+
+
+@pytest.mark.parametrize(("k", "ridge"), [(K, 0.0), (K, 1e-5), (30, 1e-5)])
+def test_the_rss_of_a_close_ridge_fit_keeps_its_digits(xp, k, ridge):
+    X, noise = problem(k=k)
+    y = xp.stored(X[:, 0] + (1e-6 if xp.has_float64 else 1e-3) * noise)
+    ridge = float(xp.stored(ridge if xp.has_float64 else 1e3 * ridge))
+    expected = ExactFit(X, y, np.ones(N), ridge=ridge).rss
+    assert_close(xp.fit(X, y, ridge=ridge).check().rss, expected, 200 * xp.tol)

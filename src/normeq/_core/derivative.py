@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from .._backend import Array, Backend, tree_map
 from .moments import relative_weights
-from .solve import Model, Solution, moved
+from .solve import Model, Solution, mean_penalty, moved
 from .source import AT_ONCE, Block, Source, where_fits
 from .status import has_failed
 
@@ -34,9 +34,7 @@ def linearised(
     u_mean = xp.matvec(whitening.mT, z_mean)
     coef_in_units = s.coef / s.unit[..., None]
     if ridge is not None:
-        root_weight = xp.astype(design.root_weight, ridge.dtype)
-        penalty = xp.where(xp.isfinite(ridge), ridge, 0.0) / root_weight / root_weight
-        penalty = xp.astype(penalty, rows.dtype)
+        penalty = mean_penalty(xp, design, ridge)
         gram = gram + penalty[..., None, None] * xp.gram(design.factor)
         moment = moment - penalty[..., None] * xp.matvec(design.factor.mT, coef_in_units)
 

@@ -37,7 +37,7 @@ class Elimination:
     aliased: Array  # (..., k)
     coef: Real  # (..., k)
     explained: Array
-    rss: Array
+    rss: Real  # With any penalty.
 
 
 def stored_rounding(xp: Backend, rounding: float | tuple[float, ...], like: Array) -> Array | float:
@@ -165,4 +165,4 @@ def by_elimination(
         aliased, 0.0, total(xp, relations * equations.x_mean[..., None], -2).hi / roots
     )
     factor = relations.hi / roots[..., None, :]
-    return Elimination(factor, centre, aliased, coef, (equations.yy - rss).hi, rss.hi)
+    return Elimination(factor, centre, aliased, coef, (equations.yy - rss).hi, rss)

@@ -6,12 +6,12 @@ from .._backend import Array, Backend
 from .accuracy import promise
 from .equations import ROUNDING
 from .moments import relative_weights
-from .solve import Model, Solution, kept_factor
+from .solve import Model, Solution, kept_factor, mean_penalty
 from .source import Block, Plan, Source
 from .status import Status, flag
 
 
-def refine(xp: Backend, rows: Source, s: Solution, model: Model) -> Solution:
+def refine(xp: Backend, rows: Source, s: Solution, model: Model, ridge: Array | None) -> Solution:
     """Regress the residuals on the same design: that corrects the line, and leaves `rss`.
 
     The solution comes from the fast tier, so its `unit` is 1.
@@ -28,9 +28,14 @@ def refine(xp: Backend, rows: Source, s: Solution, model: Model) -> Solution:
     mean, moment, mean_square = rows.fold(xp, plan, products, s)
     mean = mean if model.has_intercept else xp.zeros_like(mean)
     factor = kept_factor(xp, s)
-    effects = xp.matvec(factor.mT, moment - design.offset * mean[..., None])
+    moment = moment - design.offset * mean[..., None]
+    penalty = 0.0 if ridge is None else mean_penalty(xp, design, ridge)[..., None]
+    effects = xp.matvec(factor.mT, moment - penalty * s.coef)
     step = xp.matvec(factor, effects)
-    unexplained = xp.clip(mean_square - mean**2 - xp.inner(effects, effects), min=0.0)
+    unexplained = mean_square - mean**2 - xp.inner(effects, effects)
+    if ridge is not None:
+        unexplained = unexplained - xp.inner(penalty * step, 2 * s.coef + step)
+    unexplained = xp.clip(unexplained, min=0.0)
 
     # Each residual was rounded. That is harmless if they are far larger, or are only rounding.
     eps, rms = float(xp.finfo(rows.dtype).eps), xp.sqrt(unexplained)

@@ -90,21 +90,24 @@ def solve(
     else:
         solved = by_cholesky(xp, equations, aliased)
     weight, coef = rounded(moments.weight), rounded(solved.coef)
-    verdict = judge(xp, equations, solved, weight if model.has_intercept else None, model.rank_tol)
+    explained, rss, data_status = solved.explained, solved.rss, moments.status
+    if ridge is not None:
+        paid = dot(xp, solved.coef * penalty, solved.coef)
+        explained, rss = explained + rounded(paid), rss - paid
+    rss = rounded(rss)
+    total_weight = weight if model.has_intercept else None
+    verdict = judge(xp, equations, replace(solved, rss=rss), total_weight, model.rank_tol)
 
     n_aliased = xp.count_nonzero(solved.aliased, axis=-1)
     interpolates = moments.count + n_aliased <= coef.shape[-1] + model.has_intercept
-    explained, rss, data_status = solved.explained, solved.rss, moments.status
     rss_holds = verdict.rss
     if isinstance(moments.weight, Wide):
         rss_holds = rss_holds | _is_below_rounding(xp, moments, equations, solved.aliased)
-    accurate = verdict.coef & (rss_holds | interpolates)
     if ridge is not None:
-        paid = xp.inner(coef * penalty, coef)
-        explained, rss, accurate = explained + paid, rss - paid, verdict.coef
         interpolates = interpolates & (ridge == 0)
         is_bad = ~((ridge >= 0) & (ridge < math.inf))
         data_status = xp.maximum(data_status, flag(xp, is_bad, Status.BAD_WEIGHTS))
+    accurate = verdict.coef & (rss_holds | interpolates)
     rss = xp.where(interpolates | (rss < 0), 0.0, rss)
     status = xp.maximum(
         flag(xp, n_aliased > 0, Status.RANK_DEFICIENT), flag(xp, ~accurate, Status.INACCURATE)
@@ -155,6 +158,13 @@ def solve(
 def kept_factor(xp: Backend, s: Solution) -> Array:
     """`Design.factor`, with zeros for the aliased columns."""
     return xp.where(s.design.aliased[..., None, :], 0.0, s.design.factor)
+
+
+def mean_penalty(xp: Backend, design: Design, ridge: Array) -> Array:
+    """The ridge over the total weight: the penalty beside mean squares. 0 if it is not finite."""
+    root_weight = xp.astype(design.root_weight, ridge.dtype)
+    penalty = xp.where(xp.isfinite(ridge), ridge, 0.0) / root_weight / root_weight
+    return xp.astype(penalty, design.root_weight.dtype)
 
 
 def moved(xp: Backend, s: Solution, change: Array, lift: Array | float = 0.0) -> Solution:

@@ -129,14 +129,14 @@ def _mended(xp: Backend, rows: Any, model: Model, ridge: Any, solution: Solution
         some, own_ridge = rows.take(pick), tree_map(pick, ridge)
 
         def refined(pick: Pick, before: Solution) -> Solution:
-            return refine(xp, some.take(pick), before, model)
+            return refine(xp, some.take(pick), before, model, tree_map(pick, own_ridge))
 
         def extended(pick: Pick, before: Solution) -> Solution:
             return _extended(xp, some.take(pick), model, tree_map(pick, own_ridge))
 
         axis, _ = some.chunks(xp)
         at_once = axis, s.status.shape[axis]  # These fits are one chunk already.
-        if ridge is None and isinstance(some, Source):
+        if isinstance(some, Source):
             s = _redo(xp, _is_inaccurate(xp, s) & s.coef_is_accurate, s, refined, *at_once)
         return _redo(xp, _is_inaccurate(xp, s), s, extended, *at_once)
 
