@@ -12,7 +12,8 @@ from .oracle import GREY, ExactCovariance, ExactFit
 COEF = {64: 1e-11, 32: 1e-4}
 STDERR = {64: 1e-9, 32: 1e-3}
 CONDITION_LIMIT = {64: 1e10, 32: 1e5}
-LEAST_SHARE = {64: 1e-18, 32: 1e-8}  # Of a robust standard error in the classical one, and of 1-h.
+# Of a robust standard error in the classical one, and of 1 - h, at a condition number of 1.
+LEAST_SHARE = {64: 1e-20, 32: 1e-9}
 NEAR = 10  # The limits above are "about" their values, which is taken to mean within this factor.
 ROUNDINGS = 16  # The constant of an error that "grows as eps times" something.
 LOST = 0.1  # A result whose relative error may exceed this has no digits, so is not checked.
@@ -93,7 +94,7 @@ class Expected:
             return True
         if self.plan.cov == "classical" or not exact.df_resid:
             return False
-        least = LEAST_SHARE[bits] * NEAR
+        least = LEAST_SHARE[bits] * exact.condition * NEAR
         if self.plan.cov in ("HC2", "HC3"):
             _, room = exact.leverage()
             if ((room > 0) & (room < least)).any():
