@@ -80,6 +80,12 @@ def test_map_fits_covers_uneven_tiles_and_keeps_shared_axes(xp):
     tree_map(lambda a, b: assert_close(a, b, 0), tiled, (a * 2, shared))
 
 
+def test_map_fits_takes_its_tiles_in_any_order(monkeypatch):
+    monkeypatch.setattr(GENERIC, "each", lambda f, items: [f(i) for i in items[::-1]][::-1])
+    a = normal(7, 5)
+    assert_close(GENERIC.map_fits(lambda pick: pick(a) * 2, (7, 5), (3, 2)), a * 2, 0)
+
+
 @pytest.mark.parametrize("chosen", [[], [0], [4], [0, 2, 3, 5, 6], [*range(7)]])
 def test_redo_replaces_the_chosen_positions(xp, chosen):
     new, flags = normal(2, 7), np.isin(np.arange(14).reshape(2, 7), chosen)

@@ -72,6 +72,8 @@ def test_errors_name_the_cause_and_load_nothing():
         normeq.fit(poisoned, y)
     with pytest.raises(ValueError, match="X has 200 rows, but y has 199"):
         normeq.dask.fit(poisoned, y[1:])
+    with pytest.raises(ValueError, match="lags is 3, but the closest two periods"):
+        normeq.dask.fit(da.from_array(X, 50), y, cov=NeweyWest(3, 30 * np.arange(n)))
     shuffled = dd.from_pandas(pd.Series(y)[::-1], 2, sort=False)
     with pytest.raises(ValueError, match="different indexes"):
         normeq.dask.fit(dd.from_pandas(pd.DataFrame(X), 2), shuffled)

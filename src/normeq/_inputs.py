@@ -10,8 +10,7 @@ from ._backend import Array, Backend, DType, Shape, tree_map
 from ._core.casting import Cast, PerColumn
 from ._core.rows import Rows
 from ._core.solve import Model
-from ._core.source import broadcast
-from ._limits import check_columns, check_result, check_ridges, float_bytes
+from ._limits import check_columns, check_ridges
 
 
 class Data(NamedTuple):
@@ -88,15 +87,13 @@ def read_ridge(xp: Backend, ridge: Operand, dtype: DType) -> Array:
 
 
 def read_new_rows(X: Any, fitted: Expected) -> tuple[Backend, Rows, PerColumn]:
-    """X alone, with NaN where it is masked and zeros for y; and the rounding of its columns."""
+    """X alone, with masked rows absent and zeros for y; and the rounding of its columns."""
     xp, given = operands(fitted.like, X=X)
     shape = _new_shape(X, tuple(given["X"].values.shape), fitted)
     dtype = float_type(xp, given["X"].values, fitted.like)
-    batch = broadcast(shape[:-2], fitted.batch) if fitted.batch else shape[:-2]
-    check_result(math.prod((*batch, shape[-2], *fitted.targets)) * float_bytes(xp, dtype))
     x, mask, _ = _reshaped(xp, given["X"], shape)
-    x = x if mask is None else xp.where(mask, math.nan, xp.astype(x, dtype, copy=False))
-    return xp, Rows(x, xp.run(_zeros_for_y, x), None, dtype), rounding(xp, given["X"], dtype)
+    w = None if mask is None else ~xp.any(mask, axis=-1, keepdims=True)
+    return xp, Rows(x, xp.run(_zeros_for_y, x), w, dtype), rounding(xp, given["X"], dtype)
 
 
 def without(xp: Backend, weights: Array, is_absent: Array) -> Array:

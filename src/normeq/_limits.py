@@ -30,11 +30,11 @@ def result_bytes(
 ) -> int:
     """The size of a `Fit` with k columns, where `fits` and `designs` are the shapes of its parts.
 
-    A design has a k × k factor, and so has each fit's robust covariance. The rest are the vectors
+    A design has a k × k factor, and each fit's robust covariance has two. The rest are the vectors
     and scalars of `Design` and `Solution`.
     """
     per_design = k * k + 5 * k + 5
-    per_fit = k + 8 + ((k + 1) ** 2 if is_robust else 0)
+    per_fit = k + 8 + (2 * (k + 1) ** 2 if is_robust else 0)
     return (math.prod(designs) * per_design + math.prod(fits) * per_fit) * float_bytes(xp, dtype)
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._backend import NUMPY, Array, tree_map
+from ._codes import check_periods
 from ._core.dependence import dependent_totals, running_sums
 from ._core.scores import Correction, is_dependent, outer_products, row_scores
 from ._core.solve import Model, Solution
@@ -95,6 +96,8 @@ class Keyed(NamedTuple):
         return self._replace(keys=keys, scores=self.scores.then(later.scores)).pooled()
 
     def totals(self) -> tuple[Array, Array]:
+        is_counted = self.scores.present.any(axis=tuple(range(self.scores.present.ndim - 1)))
+        check_periods(self.keys[is_counted], self.lags)
         return self.scores.products(self.lags, self.basis, self.keys - self.keys[0])
 
 

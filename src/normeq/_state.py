@@ -1,6 +1,7 @@
 """What a `Fit` holds, and how formulas of the core are run on it."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -17,7 +18,9 @@ from ._core.inference import Fitted
 from ._core.pairing import Formula, by_every_fit, by_group, by_window
 from ._core.prediction import Score, lines_alone, score
 from ._core.rows import Rows
+from ._core.source import broadcast
 from ._inputs import Expected, read_data, read_new_rows
+from ._limits import check_result, float_bytes
 from ._selection import with_one_target_axis
 
 
@@ -48,6 +51,13 @@ class State:
     def _xp(self) -> Backend:
         return backend_of(self._fitted.solution.coef)
 
+    @property
+    def _batch_and_targets(self) -> tuple[Shape, Shape]:
+        """The axes of `shape` before and after the rows of y. Groups or windows are in neither."""
+        shape, layout = self.shape, self._layout
+        split = len(shape) - layout.target_axes
+        return shape[: split - (layout.kind != "plain")], shape[split:]
+
     def _run(self, formula: Callable[..., T], *args: Any) -> T:
         """`formula(xp, fitted, *args)`."""
         return self._xp.run(_on_harmless(formula), self._fitted, *args)
@@ -57,6 +67,9 @@ class State:
     ) -> tuple[Array, ...]:
         """The formula's results for the rows of `(X,)` or of `(X, y, weights, missing)`."""
         xp, fitted, rows, codes = self._read(data, groups, formula.needs_matrices)
+        batch, targets = self._batch_and_targets
+        batch = broadcast(rows.shape[:-1], batch) if batch else rows.shape[:-1]
+        check_result(math.prod((*batch, rows.n, *targets)) * float_bytes(xp, rows.dtype))
         return xp.run(_paired(formula), fitted, self._layout, rows, codes, *args)
 
     def _score(self, X: Any, y: Any, weights: Any, groups: Any) -> Score:
@@ -75,10 +88,9 @@ class State:
                 if groups is None
                 else "groups= is only for the result of fit_groups."
             )
-        split, coef = len(self.shape) - layout.target_axes, fitted.solution.coef
-        batch = self.shape[: split - (layout.kind != "plain")]
+        (batch, targets), coef = self._batch_and_targets, fitted.solution.coef
         names = layout.columns, layout.target_names
-        expected = Expected(coef, batch, coef.shape[-1], self.shape[split:], *names)
+        expected = Expected(coef, batch, coef.shape[-1], targets, *names)
         X = data[0]
         if data[1:]:
             _, y, weights, missing = data
@@ -86,10 +98,10 @@ class State:
             xp, rows, rounding = read.xp, read.rows, read.x_rounding
         else:
             xp, rows, rounding = read_new_rows(X, expected)
-        if layout.kind == "rolling" and rows.n != self.shape[split - 1]:
+        if layout.kind == "rolling" and rows.n != self.shape[len(batch)]:
             raise ValueError(
                 f"X has {rows.n} rows, but a rolling fit pairs one with each of its "
-                f"{self.shape[split - 1]} windows. For other rows, select() one window's fit."
+                f"{self.shape[len(batch)]} windows. For other rows, select() one window's fit."
             )
         own = self._xp
         fitted = fitted if needs_matrices else _lines(own, fitted)
@@ -103,7 +115,7 @@ class State:
         codes = (
             None
             if groups is None
-            else Codes(*read_groups(xp, groups, X, rows, self.shape[split - 1]))
+            else Codes(*read_groups(xp, groups, X, rows, self.shape[len(batch)]))
         )
         return xp, fitted, rows, codes
 

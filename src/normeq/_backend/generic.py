@@ -170,21 +170,30 @@ class Backend:
 
         room: dict[str, T] = {}
 
-        def fill(corner: Shape) -> None:
-            def store(whole: Array, part: Array) -> None:
+        def store(corner: Shape, part: T) -> None:
+            def put(whole: Array, part: Array) -> None:
                 # What tiles share is taken from the first, whichever thread finishes last.
                 if not any(c and n == 1 for c, n in zip(corner, whole.shape, strict=False)):
                     whole[region(corner, whole)] = part
 
+            tree_map(put, room["results"], part)
+
+        def fill(corner: Shape) -> T | None:
+            """Compute and store a tile. One that cannot be stored yet is returned."""
             part = compute(lambda a: a[region(corner, a)])
-            if not room:  # The first tile to finish shows the shapes; `setdefault` is atomic.
+            if not room:  # The first full tile to finish shows the shapes; `setdefault` is atomic.
+                if any(c + t > n for c, t, n in zip(corner, tile, shape, strict=True)):
+                    return part
                 empty = tree_map(
                     lambda a: self.allocate(untiled(a.shape, tile, shape), len(shape), a), part
                 )
                 room.setdefault("results", empty)
-            tree_map(store, room["results"], part)
+            store(corner, part)
+            return None
 
-        self.each(fill, corners)
+        for corner, early in zip(corners, self.each(fill, corners), strict=True):
+            if early is not None:
+                store(corner, early)
         return room["results"]
 
     def allocate(self, shape: Shape, fit_axes: int, like: Array) -> Array:

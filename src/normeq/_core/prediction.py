@@ -104,14 +104,20 @@ def score(xp: Backend, s: Solution, model: Model, rows: Source) -> Score:
 def _score(xp: Backend, s: Solution, model: Model, rows: Source, plan: Plan) -> tuple[Array, ...]:
     anchor = xp.constant(find_anchor(xp, rows, plan._replace(raw=True)))
 
-    def sums(xp: Backend, block: Block, root_unit: Array, *values: Array) -> tuple[Array, ...]:
+    def sums(
+        xp: Backend, block: Block, root_unit: Array, values: list[Array], squared: list[Array]
+    ) -> tuple[Array, ...]:
         w = relative_weights(xp, block, root_unit)
-        terms = values if w is None else (w * xp.where(w != 0, a, 0.0) for a in values)
+        if w is None:
+            terms = [*values, *(a * a for a in squared)]
+        else:  # The weight goes in first, as the square of a light outlier may overflow.
+            values, squared = ([xp.where(w != 0, a, 0.0) for a in b] for b in (values, squared))
+            terms = [*(w * a for a in values), *(w * a * a for a in squared)]
         return tuple(xp.sum(a, axis=-1) for a in terms)
 
     def of_y(xp: Backend, block: Block, root_unit: Array, origin: Array) -> tuple[Array, ...]:
         v = block.y - origin[..., None]
-        return sums(xp, block, root_unit, xp.ones_like(v), v, xp.abs(v))
+        return sums(xp, block, root_unit, [xp.ones_like(v), v, xp.abs(v)], [])
 
     def of_errors(
         xp: Backend, block: Block, root_unit: Array, s: Solution, *own: Array
@@ -119,8 +125,8 @@ def _score(xp: Backend, s: Solution, model: Model, rows: Source, plan: Plan) -> 
         origin, mean, unit = (a[..., None] for a in own)
         s = in_type(xp, s, s.coef.dtype, rows.dtype)
         errors = residuals(xp, s, block.x, block.y)
-        squares = ((a / unit) ** 2 for a in (errors, block.y - origin - mean))
-        totals = sums(xp, block, root_unit, xp.abs(errors), *squares)
+        scaled = [a / unit for a in (errors, block.y - origin - mean)]
+        totals = sums(xp, block, root_unit, [xp.abs(errors)], scaled)
         return totals if s.design.factor is None else (*totals, _unknown_rows(xp, s, model, block))
 
     weight, total, spread = rows.fold(xp, plan, of_y, anchor.root_unit, anchor.y)
