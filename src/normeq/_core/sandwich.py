@@ -13,6 +13,7 @@ Each fit takes as many of these steps as it needs to keep the promise for standa
    solution and do the same in double words.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Protocol
@@ -233,7 +234,7 @@ def _freedom(xp: Backend, s: Solution, model: Model, keys: Array) -> Array:
 def _may_cancel(xp: Backend, matrix: Array, is_kept: Array) -> Array:
     """Whether the rounding of the entries of M could break the promise for some c'Mc.
 
-    Scaled to a unit diagonal, M has an inverse whose diagonal exceeds 1 by as much as c'Mc can lose.
+    The loss is read off the diagonal of the inverse of M, once M is scaled to a unit diagonal.
     """
     matrix = xp.where(is_kept[..., None], matrix, _identity(xp, matrix))
     factor = xp.inverse_cholesky(matrix)
@@ -319,8 +320,7 @@ class InMemory:
 
     def score_sums(self, s: Solution, basis: Real, correction: Any) -> tuple[Any, ...]:
         # Rows that depend on each other must be seen together.
-        length = block_rows(self.xp, self.rows.dtype)
-        length = AT_ONCE.block_rows if is_dependent(self.model) else length
+        length = math.inf if is_dependent(self.model) else block_rows(self.xp, self.rows.dtype)
         plan = Plan(length, self.copies * (1 if correction is None else WIDE_COPIES / 2))
         return self.rows.fold(self.xp, plan, self._with_model(score_sums), s, basis, correction)
 

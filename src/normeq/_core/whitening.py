@@ -64,7 +64,7 @@ def whitened_exactly(xp: Backend, block: Block, s: Solution, model: Model) -> Wh
 
 
 def terms_on_whitened(xp: Backend, s: Solution, model: Model) -> Array:
-    """The intercept and each slope as a combination of the whitened terms: rows of `(..., p, p)`."""
+    """The intercept and each slope on the whitened terms, as the rows of `(..., p, p)`."""
     return _with_intercept(xp, -s.design.centre, kept_factor(xp, s), model, 1.0)
 
 
