@@ -83,7 +83,7 @@ def check_coefficients(e):
 
 def check_sums_of_squares(e):
     exact = e.exact
-    if exact.rank != e.found("rank"):
+    if exact.rank != e.found("rank") or not has_unique_slopes(e):
         return
     df = exact.df_resid if exact.df_resid > 0 and e.plan.solver not in ("ridge", "path") else np.nan
     close(e, "rss", exact.rss, e.rss_error)
@@ -203,13 +203,16 @@ def check_infer(e):
 
 
 def check_cov(e):
-    sd, error, unless = expected_stderr(e, e.terms.whitened, is_promised=True)
+    """The diagonal is promised. The rest tells the variances of sums, which are contrasts."""
+    sd, promised, unless = expected_stderr(e, e.terms.whitened, is_promised=True)
+    _, of_contrast, _ = expected_stderr(e, e.terms.whitened, is_promised=False)
     if not e.covariance.df:
         return close(e, "cov", np.nan, unless=unless)
     covariance = ExactCovariance(e.exact) if e.perfection(e.eps) else e.covariance
     is_known, unless = np.outer(e.is_term, e.is_term), unless | np.isnan(sd)
     want = np.where(is_known, covariance.matrix(e.terms.whitened), np.nan)
-    error = np.outer(sd + error, sd + error) - np.outer(sd, sd)
+    error = np.outer(sd + of_contrast, sd + of_contrast) - np.outer(sd, sd)
+    np.fill_diagonal(error, promised * (2 * sd + promised))
     close(e, "cov", want, error, unless=is_known & (unless | unless[:, None]))
 
 

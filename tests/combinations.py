@@ -232,6 +232,8 @@ def draw_case(seed, *, has_float64=True, has_dask=True):
     ridge = draw_ridge(rng, plan, X[0], w[0])
     remove_rows(rng, plan, X, y, w)
     groups, keys = draw_codes(seed, plan), draw_keys(rng, plan, levels)
+    if plan.has_keys and plan.lags:
+        keys = within_lags(plan, keys, X, y, w)
     return Case(seed, plan, X, y, w, new_X, groups, keys, ridge, contrasts, values, kinds)
 
 
@@ -290,9 +292,15 @@ def draw_keys(rng, plan, levels):
     if plan.cov == "Cluster":
         # Clusters that are the levels of the dummies have totals that cancel.
         return levels if rng.random() < 0.2 else keys
-    # Periods with gaps. A short series gets none, as its lags might then span no two periods.
     keys = np.unique(keys, return_inverse=True)[1]
-    return 1990 + keys + 3 * (keys // 4) * (plan.n > 20)
+    return 1990 + keys + 3 * (keys // 4)  # Periods with gaps.
+
+
+def within_lags(plan, time, X, y, w):
+    """Lags that span no two periods are refused, so such periods become consecutive."""
+    counts = ((w != 0) & ~np.isnan(y) & ~np.isnan(X).any(axis=-1)[..., None]).any(axis=(0, 2))
+    periods = np.unique(time[counts])
+    return time if (np.diff(periods) <= plan.lags).any() else np.searchsorted(periods, time)
 
 
 def draw_ridge(rng, plan, X, w):
