@@ -127,6 +127,8 @@ def is_accurate_alone(xp, expected):
     if xp.name == "jax":
         return False
     plan = dataclasses.replace(expected.plan, entry="fit")
+    if plan.has_keys and (np.diff(np.unique(expected.keys)) > plan.lags).all():
+        plan = dataclasses.replace(plan, lags=0)  # The same, as none are paired, and not refused.
     ridge = expected.ridge if plan.solver in ("ridge", "path") else None
     arrays = expected.X, expected.y, expected.keys
     weights = None if plan.weights is None else expected.w
