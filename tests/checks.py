@@ -7,7 +7,7 @@ from normeq import Status
 
 from .combinations import edge_rows
 from .entry_points import LEVEL
-from .oracle import GREY, ExactCovariance, floats
+from .oracle import GREY, floats
 from .tolerances import LOST, ROUNDINGS
 
 
@@ -44,8 +44,12 @@ def is_grey(combinations):
 
 
 def has_unique_slopes(e):
-    """Minimum norm has no exact answer if the dependencies hold only up to rounding."""
-    return e.plan.solver != "minimum_norm" or e.exact.dependencies_are_exact
+    """Minimum norm has no exact answer if the dependencies hold only up to rounding.
+
+    So they may if there are no more rows than terms, and one weighs less than the others' rounding.
+    """
+    has_void_row = not e.exact.df_resid and e.w.min() < e.eps**2 * e.w.max()
+    return e.plan.solver != "minimum_norm" or (e.exact.dependencies_are_exact and not has_void_row)
 
 
 def check_counts(e):
@@ -152,14 +156,17 @@ def expected_stderr(e, whitened, *, is_promised):
     if not covariance.df:
         return nothing + np.nan, nothing, nothing + (is_robust and is_perfect is not False) > 0
     norm = np.linalg.norm(floats(whitened), axis=1)
-    if not is_robust or is_perfect:
-        want = ExactCovariance(exact).stderr(whitened)
-        error = norm * e.rms_error * (exact.weight / exact.df_resid) ** 0.5
-        return want, error + want * e.growth * (not is_promised), is_robust & (norm == 0)
     want = covariance.stderr(whitened)
+    of_sigma = norm * e.rms_error * (exact.weight / exact.df_resid) ** 0.5
+    if not is_robust:
+        return want, of_sigma + want * e.growth * (not is_promised), nothing > 0
+    if not exact.rss:
+        return nothing, of_sigma, norm == 0
     cancels = (want > 0) & (want < ROUNDINGS * e.eps * covariance.uncancelled_stderr(whitened))
-    unless = cancels | (is_perfect is None) | (norm == 0)
-    error = e.sigma_tol * want
+    unless = cancels | (norm == 0) | e.is_beyond_robust_limit
+    error = e.stderr_tol * want
+    if is_perfect is not False:  # As for sigma, the error need only be below the rounding of y.
+        error, unless = error + of_sigma, unless | (want == 0)
     if not is_promised:
         # Rounding turns a contrast a little, towards the combination that varies most.
         error = error + e.growth * covariance.largest_sd * norm
@@ -208,9 +215,8 @@ def check_cov(e):
     _, of_contrast, _ = expected_stderr(e, e.terms.whitened, is_promised=False)
     if not e.covariance.df:
         return close(e, "cov", np.nan, unless=unless)
-    covariance = ExactCovariance(e.exact) if e.perfection(e.eps) else e.covariance
     is_known, unless = np.outer(e.is_term, e.is_term), unless | np.isnan(sd)
-    want = np.where(is_known, covariance.matrix(e.terms.whitened), np.nan)
+    want = np.where(is_known, e.covariance.matrix(e.terms.whitened), np.nan)
     error = np.outer(sd + of_contrast, sd + of_contrast) - np.outer(sd, sd)
     np.fill_diagonal(error, promised * (2 * sd + promised))
     close(e, "cov", want, error, unless=is_known & (unless | unless[:, None]))
@@ -255,7 +261,7 @@ def check_wald(e, name, p_name, contrasts, values, effect_error, overlap=1.0):
     its own condition number, the square of the ratio of its sds, multiplies the error too.
     """
     count, df = len(contrasts), e.covariance.df
-    if e.perfection(e.y_eps) is not False:
+    if e.perfection(e.y_eps) is not False or e.is_beyond_robust_limit:
         return
     if not count or not df:
         return close(e, name, np.nan)
@@ -278,7 +284,7 @@ def check_fvalue(e):
 def check_f_test(e):
     contrasts, values = e.case.contrasts[:2], e.case.values[:2]
     at = e.exact.combinations(contrasts)
-    if e.plan.cov == "classical" or e.perfection(e.eps) is False:
+    if not e.is_beyond_robust_limit:
         close(e, "f_test.df_den", e.covariance.df)
     if at.is_not_estimable.any():
         return close(e, "f_test.statistic", np.nan)

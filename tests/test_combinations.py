@@ -129,6 +129,8 @@ def is_accurate_alone(xp, expected):
     plan = dataclasses.replace(expected.plan, entry="fit")
     if plan.has_keys and (np.diff(np.unique(expected.keys)) > plan.lags).all():
         plan = dataclasses.replace(plan, lags=0)  # The same, as none are paired, and not refused.
+    if expected.keys is not None and not (np.diff(np.unique(expected.keys)) <= plan.lags).any():
+        plan = dataclasses.replace(plan, lags=0)  # Alone, lags that pair no periods are refused.
     ridge = expected.ridge if plan.solver in ("ridge", "path") else None
     arrays = expected.X, expected.y, expected.keys
     weights = None if plan.weights is None else expected.w

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import normeq
-from normeq import Cluster, NeweyWest
+from normeq import Cluster, NeweyWest, Status
 
 from .helpers import N, problem
 from .libraries import host
@@ -144,3 +144,23 @@ def test_a_close_fit_is_not_a_perfect_one(xp):
     fit = xp.fit(X, 2 * X[:, 0] + 200 * np.finfo(xp.dtype).eps * np.sin(1000 * noise))
     assert np.isfinite(host(fit.infer().pvalue)).all()
     assert "perfect" not in str(fit.summary())
+
+
+@pytest.mark.parametrize("cov", ["HC0", "HC3"])
+def test_one_huge_row_does_not_hide_the_residuals_of_the_others(xp, cov):
+    X, noise = problem(n=40, k=1)
+    X, y = X.astype(np.float32), (X[:, 0] + 0.003 * np.sin(1000 * noise)).astype(np.float32)
+    X[0] = y[0] = 30_000  # Beside this row's rounding, the fit looks perfect.
+    fit = xp.fit(X, y, cov=cov)
+    if cov == "HC0" or host(fit.status) != Status.INACCURATE:  # 1 - h is near its limit.
+        stderr = host(fit.check().infer().stderr)
+        np.testing.assert_allclose(stderr, exact_stderr(X, y, cov), rtol=1e-3)
+
+
+@pytest.mark.parametrize("cov", ["HC3", Cluster(np.arange(N) % 5), NeweyWest(2, np.arange(N))])
+@pytest.mark.parametrize("slope", [0, 2])
+def test_an_exact_fit_has_errors_near_0_and_an_empty_batch_has_none(xp, cov, slope):
+    X = np.round(8 * problem()[0])
+    stderr = host(xp.fit(X, slope * X[:, 0], cov=cov).check().infer().stderr)
+    assert (stderr <= slope * np.finfo(xp.dtype).eps).all()
+    assert host(xp.fit(X[None][:0], X[None][:0, :, 0], cov=cov).infer().stderr).shape == (0, 3)

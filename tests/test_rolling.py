@@ -178,6 +178,14 @@ def test_a_light_outlier_is_no_reference_for_other_rows(xp, window, dtype):
         exact.assert_promise(fit.select((series, 19 + 7 * i)), X[rows], y[rows], w[rows])
 
 
+def test_a_window_predicts_from_its_mean_and_not_from_a_light_outlier():
+    (X, y), w = problem(n=n), np.ones(n)
+    y[WINDOW], w[WINDOW] = 1e10, 1e-24
+    rows = span(WINDOW + 3, WINDOW)
+    fit = normeq.fit_rolling(X, y, WINDOW, weights=w).select(WINDOW + 3)
+    exact.assert_promise(fit.check(), X[rows], y[rows], w[rows])
+
+
 def test_a_light_outlier_at_the_start_does_not_slow_a_long_expanding_fit():
     X, y = (a.astype(np.float32) for a in problem(n=40_000))
     w = np.ones(len(y), np.float32)

@@ -178,3 +178,10 @@ def test_a_carry_may_start_without_weights(xp):
     fit = jax.lax.scan(step, normeq.moments(chunks[0][0, :0], chunks[1][0, :0]), chunks)[0].fit()
     assert fit._layout.has_weights
     assert_same_fit(fit, normeq.fit(np.vstack(X), y.ravel(), weights=w.ravel()), 10 * xp.tol)
+
+
+def test_healthy_chunks_after_one_with_a_huge_row_keep_sigma():
+    X, y = problem(n=300, k=4)
+    X[0, 2:], y[0] = 7e7, -1e8
+    chunks = ((X[i : i + 100], y[i : i + 100]) for i in (0, 100, 200))
+    exact.assert_promise(normeq.fit_chunks(chunks).check(), X, y)

@@ -92,9 +92,16 @@ class Expected:
         exact, bits = self.exact, self.info.bits
         if exact.rank_is_grey or exact.condition > CONDITION_LIMIT[bits] / NEAR:
             return True
+        return self.is_beyond_robust_limit
+
+    @functools.cached_property
+    def is_beyond_robust_limit(self):
+        """Whether a standard error, or one less a leverage, is too small for double words."""
+        exact, bits = self.exact, self.info.bits
         if self.plan.cov == "classical" or not exact.df_resid:
             return False
-        least = LEAST_SHARE[bits] * exact.condition * NEAR
+        closeness = exact.y_sd / exact.rms if exact.rms else 0
+        least = LEAST_SHARE[bits] * max(exact.condition, closeness) * NEAR
         if self.plan.cov in ("HC2", "HC3"):
             _, room = exact.leverage()
             if ((room > 0) & (room < least)).any():
@@ -103,7 +110,8 @@ class Expected:
             return False
         whitened = self.terms.whitened[self.is_term]
         classical = ExactCovariance(exact).stderr(whitened)
-        return (self.covariance.stderr(whitened) < least * classical).any()
+        robust = self.covariance.stderr(whitened)
+        return bool(((robust > 0) & (robust < least * classical)).any())
 
     @property
     def size(self):

@@ -72,7 +72,7 @@ def with_key(xp: Backend, rows: Rows, cov: Any, X: Any) -> Rows:
     full = (*rows.shape[:-1], rows.n)
     if (
         not broadcasts(shape, full)
-        or any(a > b for a, b in zip(shape, full, strict=True))
+        or any(a > max(b, 1) for a, b in zip(shape, full, strict=True))
         or shape[-1] != rows.n
     ):
         options = " or ".join(map(str, dict.fromkeys([(rows.n,), full])))

@@ -17,7 +17,7 @@ from .sandwich import Meat
 from .solve import Model, Solution, kept_factor
 from .statistics import root, unless_failed
 from .status import has_failed
-from .whitening import inflation, is_term, terms_on_whitened, with_first
+from .whitening import inflation, is_term, mean_square, terms_on_whitened, with_first
 
 
 class Estimates(NamedTuple):
@@ -77,7 +77,7 @@ def cov(xp: Backend, fit: Fitted) -> Array:
         unscaled = xp.where(index[:, None] == index, variances, (unscaled + unscaled.mT) / 2)
         known = known & (meat.of_terms > 0)
     known = known[..., None] & known[..., None, :]
-    return xp.where(known, unscaled * s.unexplained[..., None, None], math.nan)
+    return xp.where(known, unscaled * scale_of_cov(xp, fit)[..., None, None], math.nan)
 
 
 def t_test(
@@ -134,6 +134,14 @@ def bic(xp: Backend, fit: Fitted) -> Array:
 def freedom(xp: Backend, fit: Fitted) -> Array:
     """The degrees of freedom of tests, as floats."""
     return _residual_df(xp, fit) if fit.meat is None else fit.meat.df
+
+
+def scale_of_cov(xp: Backend, fit: Fitted) -> Array:
+    """The mean square that the covariance of the whitened terms is a multiple of, over `unit**2`."""
+    s = fit.solution
+    if fit.meat is None:
+        return s.unexplained
+    return xp.where(fit.meat.is_classical, s.unexplained, mean_square(xp, s))
 
 
 def combined(xp: Backend, fit: Fitted, contrasts: Array) -> tuple[Array, Array, Array]:
@@ -197,7 +205,7 @@ def _errors(xp: Backend, fit: Fitted, on_whitened: Array, *, of_terms: bool = Fa
         rotated = rows @ meat.rotation
         variance = xp.inner(rotated @ meat.matrix, rotated)
         is_defined = is_defined & (variance >= least_variance(xp, meat, rotated))
-    stderr = root(xp, variance) * scale * (s.unit * root(xp, s.unexplained))[..., None]
+    stderr = root(xp, variance) * scale * (s.unit * root(xp, scale_of_cov(xp, fit)))[..., None]
     return _Errors(stderr, is_defined, xp.sqrt(xp.constant(squares)) * xp.constant(scale))
 
 

@@ -120,6 +120,8 @@ def _fast(xp: Backend, rows: Rows) -> tuple[Moments, Array]:
     units = Units(
         *(xp.power_of_two(xp.sqrt(xp.where(xp.isfinite(a) & (a > 0), a, 1.0))) for a in spreads)
     )
+    # Elimination in double words would magnify the difference between the two triangles.
+    m = replace(m, xx=(m.xx + m.xx.mT) / 2)
     sums = {name: widened(xp, getattr(m, name)) for name in _SUMS}
     m = replace(m, units=tree_map(xp.ones_like, units), **sums)  # type: ignore[arg-type]
     return _uniform(xp, _rescaled(xp, m, units, m.root_unit), rows), in_doubt

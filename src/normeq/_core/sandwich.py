@@ -23,7 +23,7 @@ from . import statistics
 from .accuracy import promise
 from .derivative import finite_rows, harmless
 from .equations import ROUNDING
-from .perfect import is_perfect, line_size
+from .perfect import is_perfect, line_size, y_rounding
 from .scores import (
     WIDE_COPIES,
     Checks,
@@ -43,13 +43,14 @@ from .wide import Real, Wide, widened
 
 @record
 class Meat:
-    """The covariance of the whitened terms, over the mean square of the residuals."""
+    """The covariance of the whitened terms, over `whitening.mean_square`."""
 
     rotation: Array  # (..., p, p): orthogonal
     matrix: Array  # (..., p, p): `rotation' M rotation`
     of_terms: Array  # (..., p): c'Mc / c'c for the intercept and each slope; 0 where it vanishes
     noise: Array  # The error of √(c'Mc) where |c| is 1.
     df: Array  # For tests, as floats. 0 where the rows cannot tell the covariance.
+    is_classical: Array  # Where the residuals are all 0, and so have no pattern to weigh.
 
 
 @record
@@ -91,7 +92,7 @@ def smooth_sandwich(
 
     products, keys = rows.fold(xp, AT_ONCE, sums, s)
     matrix = products * _small_sample_factor(xp, s, model, keys)[..., None, None]
-    matrix = where_fits(xp, _is_classical(xp, s), 0.0, matrix)
+    matrix = where_fits(xp, meat.is_classical, 0.0, matrix)
     of_terms = _per_unit_norm(xp, matrix, _unit_terms(xp, s, model)[0])
     smooth = replace(
         meat,
@@ -131,7 +132,7 @@ def in_working_precision(
 
     holds = _keeps_promise(xp, of_terms, noise[..., None]) | ~is_term(xp, s, model)
     is_rough = ~xp.all(holds, axis=-1) | (checks.saturated > 0)
-    meat = Meat(rotation, matrix, of_terms, noise, _freedom(xp, s, model, keys))
+    meat = Meat(rotation, matrix, of_terms, noise, _freedom(xp, s, model, keys), _is_void(xp, s))
     return _finished(xp, s, model, keys, Estimate(meat, may_cancel, is_rough))
 
 
@@ -157,13 +158,20 @@ def in_double_words(
         least = 4 * noise + ROUNDING * eps * xp.sqrt(checks.independent / norms)
     vanishes = (of_terms <= least**2) | ~is_term(xp, s, model)
     is_saturated = checks.saturated > 0
-    is_rough = ~xp.all(vanishes | _keeps_promise(xp, of_terms, noise), axis=-1) & ~is_saturated
+    # As for sigma, a perfect fit need only keep its error below the rounding of y.
+    df = xp.clip(statistics.freedom(xp, s, model), min=1.0)
+    rounding = y_rounding(xp, s, 0.0) / rms(xp, s) / xp.sqrt(df)
+    is_excused = is_perfect(xp, s, 0.0)[..., None] & (noise <= rounding[..., None] / 4)
+    holds = vanishes | is_excused | _keeps_promise(xp, of_terms, noise)
+    is_rough = ~xp.all(holds, axis=-1) & ~is_saturated
+    is_exact = xp.all((vanishes & is_excused) | ~is_term(xp, s, model), axis=-1)
     meat = Meat(
         rotation=rotation,
         matrix=matrix,
         of_terms=xp.where(vanishes, 0.0, of_terms),
         noise=_largest_entry(xp, least[..., None]) / 2,
         df=xp.where(is_saturated, 0.0, _freedom(xp, s, model, keys)),
+        is_classical=is_exact | _is_void(xp, s),
     )
     return _finished(xp, s, model, keys, Estimate(meat, xp.zeros_like(is_rough), is_rough))
 
@@ -196,20 +204,23 @@ def _finished(xp: Backend, s: Solution, model: Model, keys: Array, found: Estima
         of_terms=meat.of_terms * factor[..., None],
         noise=meat.noise * xp.sqrt(factor),
         df=xp.where(has_failed(s.status), 0.0, meat.df),
+        is_classical=meat.is_classical,
     )
-    is_classical = _is_classical(xp, s)
+    is_classical = meat.is_classical
     if xp.may_be_any(is_classical):
         variance = 1 / xp.clip(statistics.freedom(xp, s, model), min=1.0)[..., None]
         identity, zero = _identity(xp, meat.matrix), xp.zeros_like(meat.noise)
-        classical = Meat(identity, identity * variance[..., None], variance, zero, robust.df)
+        classical = Meat(
+            identity, identity * variance[..., None], variance, zero, robust.df, is_classical
+        )
         robust = where_fits(xp, is_classical, classical, robust)
     is_open = ~is_classical & (robust.df > 0)
     return Estimate(robust, found.may_cancel & is_open, found.is_rough & is_open)
 
 
-def _is_classical(xp: Backend, s: Solution) -> Array:
-    """Where the residuals are only rounding, or mean nothing, and so have no pattern to weigh."""
-    return is_perfect(xp, s, 0.0) | has_failed(s.status)
+def _is_void(xp: Backend, s: Solution) -> Array:
+    """Whether a fit failed or its y is constant, so that there are no residuals to look at."""
+    return has_failed(s.status) | (s.explained + s.unexplained == 0)
 
 
 def _small_sample_factor(xp: Backend, s: Solution, model: Model, keys: Array) -> Array:

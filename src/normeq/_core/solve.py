@@ -9,7 +9,7 @@ from .anchor import Tally
 from .equations import ROUNDING, Equations, by_cholesky, by_elimination, normal_equations, penalised
 from .moments import Moments, Units
 from .status import Status, flag
-from .wide import Wide, dot, rounded
+from .wide import Real, Wide, dot, rounded, two_sum
 
 
 @record
@@ -113,8 +113,9 @@ def solve(
         flag(xp, n_aliased > 0, Status.RANK_DEFICIENT), flag(xp, ~accurate, Status.INACCURATE)
     )
 
-    x_shift, x_offset = moments.x_shift, rounded(moments.x_offset)
-    y_shift, level = moments.y_shift, rounded(moments.y_offset) - xp.inner(x_offset, coef)
+    x_shift, x_offset = _near_mean(moments.x_shift, moments.x_offset)
+    y_shift, y_offset = _near_mean(moments.y_shift, moments.y_offset)
+    level = y_offset - xp.inner(x_offset, coef)
     intercept = rounded(equations.y_mean - dot(xp, solved.coef, equations.x_mean))
     if not model.has_intercept:
         x_shift, x_offset, y_shift, level, intercept = map(
@@ -176,6 +177,14 @@ def moved(xp: Backend, s: Solution, change: Array, lift: Array | float = 0.0) ->
         intercept=s.intercept + (rise - xp.inner(s.design.shift, change)),
         level=s.level + rise,
     )
+
+
+def _near_mean(shift: Array, offset: Real) -> tuple[Array, Array]:
+    """A shift and an offset as floats. Double words allow a shift too far off to predict from."""
+    if not isinstance(offset, Wide):
+        return shift, offset
+    nearer = shift + offset.hi
+    return nearer, (offset - two_sum(nearer, -shift)).hi
 
 
 def _is_below_rounding(xp: Backend, m: Moments, equations: Equations, aliased: Array) -> Array:

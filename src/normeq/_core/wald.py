@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from .._backend import Array, Backend
 from .equations import ROUNDING
-from .inference import Fitted, combined, freedom, least_variance, normalised, quotient
+from .inference import Fitted, combined, freedom, least_variance, normalised, quotient, scale_of_cov
 from .perfect import is_only_rounding
 from .solve import kept_factor
 from .statistics import root
@@ -96,7 +96,7 @@ def _as_f(xp: Backend, fit: Fitted, squares: Array, is_new: Array, holds: Array)
     df_num, df_den = xp.count_nonzero(is_new, axis=-1) + zero, freedom(xp, fit)
     known = holds & (df_num > 0) & (df_den > 0) & ~has_failed(s.status)
     counts = xp.clip(xp.astype(df_num, squares.dtype), min=1.0), xp.clip(df_den, min=1.0)
-    statistic = quotient(xp, squares / counts[0], s.unexplained)
+    statistic = quotient(xp, squares / counts[0], scale_of_cov(xp, fit))
     pvalue = xp.f_tail(root(xp, xp.where(known, statistic, 1.0)), *counts, is_new.shape[-1])
     statistic, pvalue = (xp.where(known, a, math.nan) for a in (statistic, pvalue))
     return FTest(statistic, pvalue, df_num, xp.astype(xp.clip(df_den, min=0.0), zero.dtype) + zero)

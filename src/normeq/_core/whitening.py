@@ -95,8 +95,14 @@ def is_term(xp: Backend, s: Solution, model: Model) -> Array:
 
 
 def rms(xp: Backend, s: Solution) -> Array:
-    """The root mean square of the residuals, or their unit where it is 0."""
-    return s.unit * xp.sqrt(xp.where(s.unexplained > 0, s.unexplained, 1.0))
+    """The scale of the residuals: their root mean square, unless that is lost in rounding."""
+    return s.unit * xp.sqrt(mean_square(xp, s))
+
+
+def mean_square(xp: Backend, s: Solution) -> Array:
+    """The square of `rms`, over `unit**2`. It is never 0."""
+    least = float(xp.finfo(s.unit.dtype).eps) ** 2 * s.explained
+    return xp.where(s.unexplained > least, s.unexplained, xp.where(least > 0, least, 1.0))
 
 
 def leverage(xp: Backend, rows: Whitened, s: Solution) -> tuple[Array, Array]:
