@@ -12,6 +12,7 @@ nav:
   - Scale: scale.md
   - Limits: limits.md
   - Frames and pictures: frames.md
+  - scikit-learn: sklearn.md
   - JAX: jax.md
   - Back ends: backends.md
   - Coming from elsewhere: migrating.md
