@@ -202,7 +202,7 @@ def test_numbers_kept_as_text_never_become_a_factor(kept, values):
         ({}, {"y": "y", "x": ["a", "a"]}, "named twice"),
         ({}, {"formula": "y ~ a", "weights": TABLE.w}, "name of a column"),
         ({}, {"formula": "y ~ a", "window": 5, "order_by": "state"}, "holds text"),
-        ({}, {"formula": "y ~ a", "order_by": "day"}, "give window too"),
+        ({}, {"formula": "y ~ a", "min_obs": 3}, "give window too"),
         ({"a": np.nan}, {"formula": "y ~ a"}, "None of the frame's 90 rows"),
     ],
 )

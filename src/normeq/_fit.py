@@ -83,9 +83,7 @@ def fit(
         cov=cov,
         precision=precision,
     )
-    data = _read(X, y, options)
-    check_result(_size(data, options))
-    return _result(X, y, data, data.rows.with_a_row(data.xp), options, "plain")
+    return _with_warning(plain_fit(X, y, options))
 
 
 def fit_groups(
@@ -109,25 +107,7 @@ def fit_groups(
         >>> print(fit.coef.round(9).ravel())
         [ 2. -1.]
     """
-    checked = read_options(**options)
-    data = _read(X, y, checked)
-    xp, rows = data.xp, data.rows
-    if rows.x.ndim > 2 + _is_path(data):
-        raise ValueError(
-            f"X has shape {tuple(rows.x.shape[_is_path(data) :])}, but fit_groups takes one table, "
-            "of shape (rows, columns). Stack the tables, and give each its own codes."
-        )
-    count = None if n_groups is None else whole_number("n_groups", n_groups, 0)
-    codes, count = read_groups(xp, groups, X, rows, count)
-    size = count * _size(data, checked)
-    if n_groups is None:
-        check_not_labels(xp, codes, count, size)
-    check_group_count(count, rows.n)
-    check_result(size)
-    if not rows.n:
-        codes = xp.full((1,), -1, dtype=codes.dtype, device=xp.device(codes))
-    source = xp.run(grouped, rows.with_a_row(xp), Codes(codes, count))
-    return _result(X, y, data, source, checked, "groups")
+    return _with_warning(grouped_fit(X, y, groups, n_groups, read_options(**options)))
 
 
 def fit_rolling(
@@ -152,31 +132,75 @@ def fit_rolling(
         >>> print(normeq.fit_rolling([0, 1, 2, 3], [0, 1, 3, 7], 3).coef.round(9).ravel())
         [nan nan 1.5 3. ]
     """
-    checked = read_options(**options)
-    data = _read(X, y, checked)
+    return _with_warning(*rolling_fit(X, y, window, min_obs, read_options(**options)))
+
+
+def plain_fit(X: Any, y: Any, options: Options) -> Fit:
+    """`fit`, with no warning."""
+    data = _read(X, y, options)
+    check_result(_size(data, options))
+    return _result(X, y, data, data.rows.with_a_row(data.xp), options, "plain")
+
+
+def grouped_fit(X: Any, y: Any, groups: Any, n_groups: int | None, options: Options) -> Fit:
+    """`fit_groups`, with no warning."""
+    data = _read(X, y, options)
+    xp, rows = data.xp, data.rows
+    if rows.x.ndim > 2 + _is_path(data):
+        raise ValueError(
+            f"X has shape {tuple(rows.x.shape[_is_path(data) :])}, but fit_groups takes one table, "
+            "of shape (rows, columns). Stack the tables, and give each its own codes."
+        )
+    count = None if n_groups is None else whole_number("n_groups", n_groups, 0)
+    codes, count = read_groups(xp, groups, X, rows, count)
+    size = count * _size(data, options)
+    if n_groups is None:
+        check_not_labels(xp, codes, count, size)
+    check_group_count(count, rows.n)
+    check_result(size)
+    if not rows.n:
+        codes = xp.full((1,), -1, dtype=codes.dtype, device=xp.device(codes))
+    source = xp.run(grouped, rows.with_a_row(xp), Codes(codes, count))
+    return _result(X, y, data, source, options, "groups")
+
+
+def rolling_fit(
+    X: Any, y: Any, window: int | None, min_obs: int | None, options: Options
+) -> tuple[Fit, Array]:
+    """`fit_rolling`, with no warning; and which windows are past the warm-up, along their axis."""
+    data = _read(X, y, options)
     xp, rows = data.xp, data.rows
     length = rows.n if window is None else whole_number("window", window, 1)
-    least = rows.k + checked.model.has_intercept if window is None else length
+    least = rows.k + options.model.has_intercept if window is None else length
     least = least if min_obs is None else whole_number("min_obs", min_obs, 0)
     if window is not None and least > length:
         raise ValueError(f"min_obs is {least}, so no window of {window} rows could reach it.")
     if not rows.n:
         raise ValueError("X has no rows, so there are no windows.")
     length, least = min(length, rows.n), min(least, rows.n + 1)  # More would change nothing.
-    check_result(rows.n * _size(data, checked))
-    if checked.model.cov != "classical":
+    check_result(rows.n * _size(data, options))
+    if options.model.cov != "classical":
         check_robust_windows(rows.n, length)
     series = tree_map(lambda a: xp.expand_dims(a, axis=-3), rows)
     last = xp.reshape(xp.indices(rows.n, rows.x), (*[1] * (rows.x.ndim - 2), rows.n, 1))
     spans = Spans(series, last, length, least)
-    return _result(X, y, data, spans, checked, "rolling", last >= least - 1)
+    is_due = xp.reshape(last >= least - 1, (rows.n, *[1] * len(data.targets)))
+    return _result(X, y, data, spans, options, "rolling"), is_due
+
+
+def _with_warning(result: Fit, is_due: Array | None = None) -> Fit:
+    """Warn of the fits that are not `OK`, among those that are due to be."""
+    xp, status = result._xp, result._fitted.solution.status
+    warn_of(xp, status if is_due is None else xp.where(is_due, status, 0), stacklevel=3)
+    return result
 
 
 def _read(X: Any, y: Any, options: Options) -> Data:
     """The data, with a leading axis for a path of ridges."""
     data = read_data(X, y, options.weights, options.missing, ridge=options.ridge)
     rows = with_key(data.xp, data.rows, options.cov, X)
-    check_time(data.xp, rows, options.cov)
+    if options.checks_time:
+        check_time(data.xp, rows, options.cov)
     return data._replace(rows=tree_map(lambda a: a[None, ...], rows) if _is_path(data) else rows)
 
 
@@ -193,24 +217,13 @@ def _size(data: Data, options: Options) -> int:
     )
 
 
-def _result(
-    X: Any,
-    y: Any,
-    data: Data,
-    source: Source,
-    options: Options,
-    kind: str,
-    is_due: Array | None = None,
-) -> Fit:
-    """Fit, and warn of the fits that are not `OK`, among those that are due to be."""
+def _result(X: Any, y: Any, data: Data, source: Source, options: Options, kind: str) -> Fit:
     xp, ridge, axes = data.xp, data.ridge, len(source.shape)
     if ridge is not None:
         ridge = xp.reshape(ridge, (*ridge.shape, *[1] * (axes - ridge.ndim)))
     fitted = regress(xp, source, data.model_for(options.model), ridge)
     if data.cast is not None:
         fitted = replace(fitted, solution=xp.run(charge_for_cast, fitted.solution, data.cast))
-    status = fitted.solution.status
-    warn_of(xp, status if is_due is None else xp.where(is_due, status, 0), stacklevel=3)
     layout = Layout(
         len(data.targets), kind, options.missing, column_names(X), column_names(y), data.has_weights
     )

@@ -10,6 +10,7 @@ import numpy as np
 from ._backend import Array, Backend, DType, Shape
 
 MAX_COLUMNS = 10_000  # The Gram matrix alone is 800 MB here.
+MAX_ENCODED_VALUES = 2 * 10**9  # In the design that a formula makes: 16 GB.
 MAX_RIDGES = 100_000
 MAX_RESULT_BYTES = 64 * 10**9
 MAX_SURPLUS_GROUPS = 10_000_000  # Beyond one for each row.
@@ -59,6 +60,17 @@ def check_columns(shape: Shape) -> None:
         raise ValueError(
             f"X has shape {shape}: {shape[-1]:,} columns, and the limit is {MAX_COLUMNS:,}. "
             "If those are its rows, pass X.T."
+        )
+
+
+def check_levels(widest: dict[str, int], columns: int, rows: int) -> None:
+    """Refuse a design of at least this many columns. `widest` has the levels of its widest term."""
+    if columns > MAX_COLUMNS or rows * columns > MAX_ENCODED_VALUES:
+        counts = " and ".join(f"{name} has {count:,} levels" for name, count in widest.items())
+        raise ValueError(
+            f"{counts or 'The formula is too long'}, so the design would have at least "
+            f"{columns:,} columns for {rows:,} rows. The limits are {MAX_COLUMNS:,} columns and "
+            f"{MAX_ENCODED_VALUES:,} values. Pool the rare levels, or use by= for a fit to each."
         )
 
 

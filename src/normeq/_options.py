@@ -30,6 +30,7 @@ class Options(NamedTuple):
     weights: Any
     ridge: Any
     cov: Covariance
+    checks_time: bool = True  # False for a part of an input whose times were checked as a whole.
 
 
 def read_options(

@@ -13,7 +13,10 @@ ADVICE = {
         "the accuracy promise cannot be kept; use float64, drop nearly collinear columns, "
         "and subtract the offset from large integers"
     ),
-    Status.NONFINITE: 'the data holds NaN or infinity; missing="drop" leaves out rows with NaN',
+    Status.NONFINITE: (
+        'the data holds NaN or infinity; missing="drop" leaves out rows with NaN, '
+        "but infinity must first be replaced by NaN or given a weight of 0"
+    ),
     Status.BAD_WEIGHTS: "a weight or the ridge is negative; use a weight of 0 to leave a row out",
     Status.TOO_FEW_ROWS: "no rows count, or fewer than min_obs; check the weights and the gaps",
 }

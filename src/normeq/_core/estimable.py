@@ -11,6 +11,7 @@ coordinates are u. The row's own rounding adds Σ rounding_j |x_j v_j|.
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 from .._backend import Array, Backend, Pick
 from .equations import stored_rounding
@@ -34,6 +35,16 @@ def is_estimable(xp: Backend, s: Solution, model: Model, first: Array, slopes: A
         lambda: _keeps_relations(xp, model, *xp.constant((s.design, first, slopes))),
         xp.ones(shape, dtype=xp.bool, device=xp.device(aliased)),
     )
+
+
+def with_only_estimable_terms(xp: Backend, s: Solution, model: Model, flags: Array) -> Solution:
+    """The solution, in whose flagged fits a term is withheld unless it is estimable alone."""
+    k = s.coef.shape[-1]
+    terms = xp.eye(k + 1, dtype=s.coef.dtype, device=xp.device(s.coef))
+    terms = xp.reshape(terms, (*[1] * s.status.ndim, k + 1, k + 1))
+    first = terms[..., 0] * float(model.has_intercept)
+    is_withheld = flags[..., None] & ~is_estimable(xp, s, model, first, terms[..., 1:])
+    return replace(s, is_withheld=is_withheld)
 
 
 def if_any_aliased(

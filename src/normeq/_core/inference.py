@@ -60,14 +60,14 @@ def infer(xp: Backend, fit: Fitted, confidence: Confidence) -> Estimates:
     s, model = fit.solution, fit.model
     estimate = with_first(xp, s.intercept, s.coef, model)
     errors = _errors(xp, fit, terms_on_whitened(xp, s, model), of_terms=True)
-    return _tested(xp, fit, estimate, errors, is_term(xp, s, model), 0.0, confidence)
+    return _tested(xp, fit, estimate, errors, _is_reported(xp, fit), 0.0, confidence)
 
 
 def cov(xp: Backend, fit: Fitted) -> Array:
     """The covariance matrix of the terms."""
     s, meat = fit.solution, fit.meat
     terms = terms_on_whitened(xp, s, fit.model) * s.unit[..., None, None]
-    known = is_term(xp, s, fit.model) & _is_free(xp, fit)[..., None]
+    known = _is_reported(xp, fit) & _is_free(xp, fit)[..., None]
     if meat is None:
         unscaled = xp.gram(terms.mT) / xp.clip(freedom(xp, fit), min=1.0)[..., None, None]
     else:
@@ -137,7 +137,7 @@ def freedom(xp: Backend, fit: Fitted) -> Array:
 
 
 def scale_of_cov(xp: Backend, fit: Fitted) -> Array:
-    """The mean square that the covariance of the whitened terms is a multiple of, over `unit**2`."""
+    """The mean square that scales the covariance of the whitened terms, over `unit**2`."""
     s = fit.solution
     if fit.meat is None:
         return s.unexplained
@@ -234,6 +234,13 @@ def _tested(
 
 def _critical(xp: Backend, fit: Fitted, confidence: Confidence) -> Array:
     return xp.t_quantile(1 - confidence.level, xp.clip(freedom(xp, fit), min=1.0))[..., None]
+
+
+def _is_reported(xp: Backend, fit: Fitted) -> Array:
+    s, kept = fit.solution, is_term(xp, fit.solution, fit.model)
+    if s.is_withheld is None:
+        return kept
+    return kept & ~s.is_withheld[..., int(not fit.model.has_intercept) :]
 
 
 def _is_free(xp: Backend, fit: Fitted) -> Array:

@@ -74,6 +74,8 @@ class Solution:
     unexplained: Array  # The mean square of the residuals, over `unit**2`.
     coef_is_accurate: Array
     status: Array
+    is_withheld: Array | None = None
+    """(..., k + 1): whether the intercept and each slope is reported as NaN all the same."""
 
 
 def solve(

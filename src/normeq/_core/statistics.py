@@ -9,6 +9,8 @@ from .status import has_failed
 
 def coef(xp: Backend, s: Solution, model: Model) -> Array:
     known = xp.where(has_failed(s.status)[..., None], math.nan, s.coef)
+    if s.is_withheld is not None:
+        known = xp.where(s.is_withheld[..., 1:], math.nan, known)
     return (
         xp.where(left_out(xp, s, model), math.nan, known)
         if xp.may_be_any(s.design.aliased)
@@ -23,7 +25,8 @@ def aliased(xp: Backend, s: Solution, model: Model) -> Array:
 
 
 def intercept(xp: Backend, s: Solution, model: Model) -> Array:
-    return unless_failed(xp, s, s.intercept)
+    known = unless_failed(xp, s, s.intercept)
+    return known if s.is_withheld is None else xp.where(s.is_withheld[..., 0], math.nan, known)
 
 
 def status(xp: Backend, s: Solution, model: Model) -> Array:

@@ -1,9 +1,8 @@
-"""From the columns of a frame to NumPy, refusing those that would mislead a model."""
+"""The columns of a frame of any library, as NumPy arrays and pandas series."""
 
 import decimal
 import difflib
 import numbers
-import re
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -11,29 +10,25 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from .._backend import Array
+from .._arrays import rounding_of
+from .._backend import NUMPY, Array
+from ._text import check_is_not_unparsed
 
-_NUMBER = re.compile(r"[-+−(<>~$€£¥\s]*[.,]?\d[\d\s.,'_]*([eE][-+]?\d+)?[-)%$€£¥\s]*")
-_DATE = re.compile(r"\s*(\d{4}-\d\d?-\d\d?|\d\d?([/.-])\d\d?\2\d{2,4}|\d{4}/\d\d?/\d\d?)([T\s].*)?")
+_EXACT_INTEGERS = 2**53
+_UNROUNDED = 2**20  # Rounding a float32 this small would hardly leave every value whole.
 
 
 class Columns:
-    """A frame of any library, read by name."""
+    """A frame of any library, read by name. A named level of a pandas index counts as a column."""
 
     def __init__(self, data: Any) -> None:
-        try:
-            frame = nw.from_native(data)
-        except TypeError as error:
-            raise TypeError(
-                f"data must be a pandas, polars or pyarrow frame, not {type(data).__name__}. "
-                "For arrays, use normeq.fit."
-            ) from error
-        except nw.exceptions.DuplicateError as error:
-            raise ValueError(f"The frame has duplicate column names. {error}") from None
-        if not isinstance(frame, nw.DataFrame):
-            raise TypeError("The frame is lazy. Collect it first, or use normeq.dask.fit.")
-        self.frame: Any = frame
-        self.names: list[Hashable] = list(frame.columns)
+        frame = _eager(data)
+        self.own_names: list[Hashable] = list(frame.columns)
+        self.index: Any = nw.maybe_get_index(frame)
+        levels = [] if self.index is None else self.index.names
+        levels = [n for n in levels if n is not None and [*levels, *self.own_names].count(n) == 1]
+        self.frame: Any = _eager(frame.to_native().reset_index(levels)) if levels else frame
+        self.names: list[Hashable] = list(self.frame.columns)
         self.length = len(frame)
 
     def series(self, name: Hashable) -> Any:
@@ -41,10 +36,7 @@ class Columns:
         if not isinstance(name, Hashable):
             raise TypeError(f"Give the name of a column, not a {type(name).__name__}.")
         if name not in self.names:
-            known = {str(other).strip().lower(): other for other in self.names}
-            near = difflib.get_close_matches(str(name).strip().lower(), known, 1, cutoff=0.0)
-            advice = f" The nearest is {known[near[0]]!r}." if near else ""
-            raise ValueError(f"The frame has no column {name!r}.{advice}")
+            raise ValueError(f"The frame has no column {name!r}.{nearest(name, self.names)}")
         return self.frame.get_column(name)
 
     def complete(self, names: Iterable[Hashable]) -> Array:
@@ -62,90 +54,159 @@ class Columns:
         column = self.series(name)
         return np.asarray((column if rows.all() else column[np.flatnonzero(rows)]).to_numpy())
 
-    def numbers(self, name: Hashable, rows: Array) -> Array:
-        """A column that has to hold numbers."""
-        values = self.variable(name, rows, is_factor=False)
-        if isinstance(values, pd.Categorical):
-            raise TypeError(f"Column {name!r} holds text or categories, where numbers are needed.")
-        return values.astype(float, copy=False)
+    def numbers(self, name: Hashable) -> Array:
+        """A column that has to hold numbers, with NaN for its nulls."""
+        values, is_missing = self.variable(name)
+        if values.dtype.kind not in "bf":
+            kind = "dates or durations" if is_temporal(values) else "text or categories"
+            raise TypeError(f"Column {name!r} holds {kind}, where numbers are needed.")
+        return np.where(is_missing, np.nan, values)
 
-    def variable(self, name: Hashable, rows: Array, *, is_factor: bool) -> Any:
-        """Numbers, truth values or a `Categorical`. `is_factor` says that levels were asked for."""
-        column, values = self.series(name), self.values(name, rows)
-        if column.dtype in (nw.Categorical, nw.Enum):
-            is_ordered = column.dtype == nw.Enum or self.frame.implementation.is_pandas_like()
-            levels = column.cat.get_categories().to_list() if is_ordered else None
-            return pd.Categorical(values, levels).remove_unused_categories()
-        if is_factor:
-            return values if values.dtype.kind in "biuf" else pd.Categorical(values)
-        if column.dtype.is_temporal() or values.dtype.kind in "Mm":
-            raise _dates(name)
+    def labels(self, name: Hashable) -> pd.Categorical:
+        """A column as categories: in their own order if they have one, and otherwise sorted."""
+        column, known = self.series(name), self.complete([name])
+        try:
+            found = pd.Categorical(self.values(name, known), _ordered_levels(column))
+        except TypeError:
+            raise TypeError(f"Column {name!r} holds lists or records, not single values.") from None
+        return found if known.all() else found.take(_places(known), allow_fill=True)
+
+    def variable(self, name: Hashable, *, is_checked: bool = True) -> tuple[pd.Series, Array]:
+        """A column for a formula to compute with, and which of its rows are null.
+
+        Numbers become float64 and text becomes categories. If `is_checked`, a column that would
+        mislead as a number or as a factor is refused.
+        """
+        column, known = self.series(name), self.complete([name])
+        if not known.any():
+            return pd.Series(np.full(self.length, np.nan)), ~known
+        if self.is_categorical(name):
+            return pd.Series(self.labels(name)), ~known
+        values = self.values(name, known)
+        if column.dtype.is_temporal() or values.dtype.kind in "Mm" or _are_dates(values):
+            return _temporal(column, values, known), ~known
         if values.dtype.kind in "OUST":
-            return _from_objects(name, values)
-        if values.dtype.kind not in "biuf":
+            labels = self.labels(name)
+            kinds = numbers.Real | decimal.Decimal | np.bool
+            if not all(isinstance(value, kinds) for value in labels.categories):
+                if is_checked:
+                    check_is_not_unparsed(name, labels)
+                return pd.Series(labels), ~known
+            values = np.array(values.tolist())
+        if values.dtype.kind not in "biufO":
             raise TypeError(f"Column {name!r} holds {values.dtype}, where real numbers are needed.")
-        if (
-            values.dtype.kind in "iu"
-            and max(-int(values.min(initial=0)), values.max(initial=0)) > 2**53
-        ):
-            raise ValueError(
-                f"Column {name!r} has integers too large for floats. Subtract an offset."
-            )
-        return values if values.dtype == bool else values.astype(float, copy=False)
+        if _has_large_integers(values):
+            if is_checked:
+                raise ValueError(
+                    f"Column {name!r} has integers too large for floats. Subtract an offset."
+                )
+            return pd.Series(self.labels(name)), ~known
+        values = values if values.dtype == bool else values.astype(float, copy=False)
+        if not known.all():
+            values = np.append(values, False if values.dtype == bool else np.nan)[_places(known)]
+        return pd.Series(values, copy=False), ~known
+
+    def is_categorical(self, name: Hashable) -> bool:
+        """Whether the column's type says that it holds categories."""
+        return self.series(name).dtype in (nw.Categorical, nw.Enum)
+
+    def rounding(self, name: Hashable) -> float:
+        """The relative error to allow for in a column of narrow floats, and 0 for any other."""
+        kind = str(self.series(name).to_native().dtype if self.index is not None else "")
+        kind = (kind + str(self.series(name).dtype)).lower()
+        if not (is_half := "float16" in kind or "halffloat" in kind) and "float32" not in kind:
+            return 0.0
+        values = self.values(name, self.complete([name])).astype(float)
+        if not is_half and ((values == np.round(values)) & (np.abs(values) < _UNROUNDED)).all():
+            return 0.0  # Years, counts and dummies are exact, and so are their powers in float64.
+        return rounding_of(NUMPY, np.dtype(np.float16 if is_half else np.float32))
 
     def native(self, names: Sequence[Hashable], rows: Array, new: dict[str, Array]) -> Any:
         """A frame of this library: these rows of some columns, in their types, then new ones."""
         backend = self.frame.implementation
         if not names:
             return nw.from_dict(new, backend=backend).to_native()
-        kept = nw.maybe_reset_index(
-            self.frame[:, [self.names.index(name) for name in names]][rows, :]
-        )
+        kept = self.frame[:, [self.names.index(name) for name in names]][rows, :]
         added = (nw.new_series(name, values, backend=backend) for name, values in new.items())
-        return kept.with_columns(*added).to_native()
+        return nw.maybe_reset_index(kept).with_columns(*added).to_native()
+
+    def beside(self, columns: dict[str, Array]) -> Any:
+        """A frame of this library with a row for each of these, and in pandas with their index."""
+        found = nw.from_dict(columns, backend=self.frame.implementation).to_native()
+        return found if self.index is None else found.set_axis(self.index)
 
 
-def _from_objects(name: Hashable, values: Array) -> Any:
-    """Text is a factor, unless it is numbers or dates that were not parsed."""
+def is_temporal(values: Any) -> bool:
+    """Whether a series holds dates, times, durations or periods."""
+    return values.dtype.kind in "Mm" or isinstance(values.dtype, pd.PeriodDtype)
+
+
+def nearest(name: Hashable, known: Iterable[Hashable]) -> str:
+    """A sentence that names the likeliest of the known names, if there are any."""
+    spellings = {str(other).strip().lower(): other for other in known}
+    near = difflib.get_close_matches(str(name).strip().lower(), spellings, 1, cutoff=0.0)
+    return f" The nearest is {spellings[near[0]]!r}." if near else ""
+
+
+def _eager(data: Any) -> Any:
     try:
-        codes, distinct = pd.factorize(values)
-    except TypeError:
-        raise TypeError(f"Column {name!r} holds lists or records, not single values.") from None
-    if all(isinstance(value, numbers.Real | decimal.Decimal | np.bool) for value in distinct):
-        return values.astype(float)
-
-    def mostly(flags: list[bool]) -> bool:
-        return bool(max(np.mean(flags), np.mean(np.array(flags)[codes])) >= 0.5)
-
-    if mostly([hasattr(v, "strftime") or bool(_DATE.fullmatch(str(v))) for v in distinct]):
-        raise _dates(name)
-    is_number = [bool(_NUMBER.fullmatch(str(value))) for value in distinct]
-    if mostly(is_number):
-        plain = pd.to_numeric(pd.Series(distinct, dtype=object), errors="coerce").notna()
+        frame = nw.from_native(data)
+    except TypeError as error:
         raise TypeError(
-            f"Column {name!r} is text, but it seems to hold numbers: "
-            f"see {distinct[np.argmin(plain)]!r}. "
-            "Parse it, with nulls for what is missing. If it does hold categories, cast it to a "
-            "categorical type, or put it in C()."
+            f"data must be a pandas, polars or pyarrow frame, not {type(data).__name__}. "
+            "For arrays, use normeq.fit."
+        ) from error
+    except nw.exceptions.DuplicateError as error:
+        raise ValueError(f"The frame has duplicate column names. {error}") from None
+    if isinstance(frame, nw.DataFrame):
+        return frame
+    if frame.implementation.is_dask():
+        raise TypeError(
+            "The frame is lazy. Call .compute() first, or pass its numeric columns to "
+            "normeq.dask.fit, as in normeq.dask.fit(data[['a', 'b']], data['y'])."
         )
-    check_labels(name, distinct)
-    return pd.Categorical(values)
-
-
-def check_labels(name: Hashable, distinct: Iterable[Any]) -> None:
-    """Refuse text whose blanks would make levels or groups that nobody meant."""
-    seen: dict[str, str] = {}
-    for label in (str(label) for label in distinct if isinstance(label, str)):
-        if not label.strip():
-            raise ValueError(
-                f"Column {name!r} has the blank label {label!r}. Make it null, or give it a name."
-            )
-        if (twin := seen.setdefault(label.strip(), label)) != label:
-            raise ValueError(f"Column {name!r} has both {twin!r} and {label!r}. Strip its spaces.")
-
-
-def _dates(name: Hashable) -> TypeError:
-    return TypeError(
-        f"Column {name!r} holds dates, times or durations. Convert it to numbers, such as days "
-        "since the first date. To make each date a category, put it in C()."
+    raise TypeError(
+        "The frame is lazy. Collect it first. If it is too large for memory, pass its batches of "
+        "numeric columns to normeq.fit_chunks."
     )
+
+
+def _ordered_levels(column: Any) -> Any:
+    """The levels of a categorical column, if their order means something."""
+    native = column.to_native()
+    if column.dtype == nw.Enum:
+        return list(column.dtype.categories)
+    if column.dtype != nw.Categorical or column.implementation.is_polars():
+        return None
+    if isinstance(getattr(native, "dtype", None), pd.CategoricalDtype):
+        return native.cat.categories
+    arrow = column.to_arrow()
+    return arrow.to_pandas().cat.categories if arrow.type.ordered else None
+
+
+def _are_dates(values: Array) -> bool:
+    """Whether these are Python's or pandas' own objects for time."""
+    kinds = ("date", "datetime", "timedelta", "period")
+    return values.dtype == object and pd.api.types.infer_dtype(values) in kinds
+
+
+def _temporal(column: Any, values: Array, known: Array) -> pd.Series:
+    series = pd.Series(values)
+    if series.dtype == object and pd.api.types.infer_dtype(values) in ("date", "datetime"):
+        series = pd.to_datetime(series)
+    if (zone := getattr(column.dtype, "time_zone", None)) and series.dt.tz is None:
+        series = series.dt.tz_localize("UTC").dt.tz_convert(zone)
+    return pd.Series(series.array.take(_places(known), allow_fill=True))
+
+
+def _has_large_integers(values: Array) -> bool:
+    if values.dtype.kind in "iu":
+        return max(-int(values.min()), int(values.max())) > _EXACT_INTEGERS
+    return values.dtype == object and any(
+        abs(value) > _EXACT_INTEGERS and float(value) != value for value in values
+    )
+
+
+def _places(known: Array) -> Array:
+    """Each row's place among those that are known, or -1."""
+    return np.where(known, np.cumsum(known) - 1, -1)

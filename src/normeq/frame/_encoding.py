@@ -1,142 +1,158 @@
-"""From a formula, or from plain names, to X and y."""
+"""From the values of a formula's factors to a matrix."""
 
-import dataclasses
+import math
 import re
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import formulaic
 import numpy as np
 import pandas as pd
-from formulaic.transforms import TRANSFORMS
-from formulaic.utils.stateful_transforms import stateful_eval
-from formulaic.utils.variables import get_required_variables
+from formulaic.parser.types import Factor, Term
+from formulaic.transforms import C
+from formulaic.transforms.contrasts import TreatmentContrasts
 
+from .._arrays import Storage
 from .._backend import Array
+from .._core.casting import per_column
+from .._limits import check_levels
 from ._columns import Columns
+from ._expression import Expression, Value
+from ._text import check_labels
+from ._transforms import Timeline
+from ._values import Categories
+
+_MARK = re.compile("\ue000(\\d+)\ue001")  # Formulaic knows a factor by its number between these.
 
 
-class Variable(NamedTuple):
-    """A column that a formula reads."""
-
-    column: Hashable
-    is_factor: bool  # Whether it occurs only as `C(column)`.
-
-
-@dataclasses.dataclass
 class Side:
-    """One side of a formula. The first rows that it encodes fix its levels and its transforms."""
+    """One side of a formula: terms, each a product of expressions and of numbers given as text.
 
-    spec: Any
-    variables: dict[str, Variable]  # By their names in the formula.
-    levels: dict[str, Any] | None = None
+    `learn` fixes its levels and names from the rows that are fitted, and `encode` reuses them.
+    """
+
+    def __init__(self, terms: Sequence[Sequence[Expression | str]], *, is_response: bool) -> None:
+        self.terms, self.is_response = terms, is_response
+        self.factors = list(dict.fromkeys(f for t in terms for f in t if not isinstance(f, str)))
+        self.has_intercept = any(list(term) == ["1"] for term in terms)
+        self.levels: dict[Expression, pd.Index] = {}
+        self.names: list[str] = []  # Of the matrix's columns.
+        self.factors_of: list[Sequence[Expression | str]] = []  # The term of each of them.
 
     @property
     def columns(self) -> list[Hashable]:
-        return [variable.column for variable in self.variables.values()]
+        """Those of the frame that it reads."""
+        return list(dict.fromkeys(name for f in self.factors for name in f.columns.values()))
 
-    @property
-    def names(self) -> list[str]:
-        """Of the encoded columns."""
-        renamed = {n: str(v.column) for n, v in self.variables.items() if n != v.column}
-        names = self.spec.column_names[self.has_intercept :]
-        return [re.sub(r"^\w+", lambda name: renamed.get(name[0], name[0]), name) for name in names]
+    def evaluate(self, timeline: Timeline) -> list[Value]:
+        """Each factor, on the whole frame."""
+        return [f.evaluate(timeline, is_factor=f in self.levels) for f in self.factors]
 
-    @property
-    def has_intercept(self) -> bool:
-        return any(term == "1" for term in self.spec.formula)
+    def learn(self, values: Sequence[Value], rows: Array, data: Columns) -> None:
+        """Take each factor's levels from these rows, and refuse too many before any is encoded."""
+        for factor, (value, _) in zip(self.factors, values, strict=True):
+            if isinstance(value, Categories):
+                used = value.values[rows].remove_unused_categories().categories
+                self.levels[factor] = value.values.categories if value.has_fixed_levels else used
+        if self.levels:
+            widths = {factor: max(len(levels) - 1, 1) for factor, levels in self.levels.items()}
+            sizes = [math.prod(n for f, n in widths.items() if f in term) for term in self.terms]
+            widest = self.terms[sizes.index(max(sizes))]
+            counts = {f.label: len(self.levels[f]) for f in self.levels if f in widest}
+            check_levels(counts, sum(sizes) - self.has_intercept, len(rows))
+        for factor, levels in self.levels.items():
+            name = next(iter(factor.columns.values()), factor.label)
+            is_plain_text = factor.is_column and not data.is_categorical(name)
+            check_labels(name, levels, may_be_blank=not is_plain_text)
 
-    def encode(self, data: Columns, rows: Array) -> Array:
-        """A matrix with NaN outside these rows, and with no column for the intercept."""
-        values = {name: self._read(data, name, rows) for name in self.variables}
-        if self.levels is None:
-            self.levels = {n: getattr(v, "categories", None) for n, v in values.items()}
-        table = pd.DataFrame(values, index=pd.RangeIndex(np.count_nonzero(rows)), copy=False)
-        self._check_levels_made_by_formula(table)
-        with np.errstate(all="ignore"):  # A transform's NaN is a missing value like any other.
-            found = self.spec.get_model_matrix(
-                table, context={}, output="numpy", na_action="ignore"
+    def encode(self, values: Sequence[Value], rows: Array) -> Array:
+        """The matrix, with NaN outside these rows, and with no column for the intercept."""
+        marks = {factor: f"\ue000{i}\ue001" for i, factor in enumerate(self.factors)}
+        context = {
+            marks[factor]: self._coded(factor, value, rows)
+            for factor, (value, _) in zip(self.factors, values, strict=True)
+        }
+        terms = [
+            Term(
+                Factor(f, eval_method="literal")
+                if isinstance(f, str)
+                else Factor(marks[f], eval_method="lookup")
+                for f in term
             )
-        self.spec, found = found.model_spec, np.asarray(found, float)
-        found = found[:, int(self.has_intercept) :]
-        if rows.all():
-            return found
-        matrix = np.full((len(rows), found.shape[1]), np.nan)
-        matrix[rows] = found
+            for term in self.terms
+        ]
+        with np.errstate(all="ignore"):
+            found = formulaic.SimpleFormula(terms, _ordering="none").get_model_matrix(
+                pd.DataFrame(index=pd.RangeIndex(len(rows))),
+                context=context,
+                output="numpy",
+                na_action="ignore",
+            )
+        if not self.names:
+            self._name_columns(found.model_spec)
+        matrix = np.asarray(found, float)[:, int(self.has_intercept) :]
+        if not self.is_response:  # Infinity times a dummy's 0 is NaN, but it is no gap.
+            matrix[np.isnan(matrix)] = np.inf
+        matrix[~rows] = np.nan
         return matrix
 
-    def _check_levels_made_by_formula(self, table: pd.DataFrame) -> None:
-        """Formulaic would only warn of a new one, and treat it as the first."""
-        for factor, (kind, state) in getattr(self.spec, "encoder_state", {}).items():
-            if kind.value == "categorical" and factor not in self.variables:
-                scope = TRANSFORMS | {name: table[name] for name in table}
-                values = stateful_eval(
-                    factor, scope, None, dict(self.spec.transform_state), self.spec
+    def storage(self, data: Columns) -> Storage:
+        """Each column of the matrix is rounded as coarsely as any column that it was made from."""
+        of_factor: dict[Expression | str, float] = {
+            factor: max(map(data.rounding, factor.columns.values()), default=0.0)
+            for factor in self.factors
+            if factor not in self.levels
+        }
+        stored = [max(of_factor.get(factor, 0.0) for factor in term) for term in self.factors_of]
+        return Storage(rounding=per_column(stored) if stored else None)
+
+    def base_levels(self, values: Sequence[Value]) -> dict[Expression, Array | None]:
+        """For each factor, the rows that have its base level; None if its coding has no such."""
+        found: dict[Expression, Array | None] = {}
+        for factor, (value, _) in zip(self.factors, values, strict=True):
+            if factor in self.levels:
+                coding = value.contrasts
+                coding = coding() if isinstance(coding, type) else coding
+                found[factor] = None
+                if coding is None or type(coding) is TreatmentContrasts:
+                    levels, base = self.levels[factor], getattr(coding, "base", None)
+                    found[factor] = value.values.isin([base if base in levels else levels[0]])
+        return found
+
+    def _coded(self, factor: Expression, value: Any, rows: Array) -> Any:
+        """A value as formulaic takes it."""
+        if factor not in self.levels:
+            if isinstance(value, Categories):
+                raise TypeError(
+                    f"{_subject(factor)} holds text or categories, but it held numbers in the fit."
                 )
-                seen = pd.Series(np.asarray(values)).dropna().unique()
-                if new := set(seen) - set(state["categories"]):
-                    raise unseen_level(factor, new.pop(), state["categories"])
+            return value
+        if not isinstance(value, Categories):
+            value = Categories(pd.Categorical(value))
+        levels, labels = self.levels[factor], value.values
+        codes = np.append(levels.get_indexer(labels.categories), -1)[labels.codes]
+        if (is_unseen := rows & (codes < 0)).any():
+            raise _unseen_level(factor, labels[np.argmax(is_unseen)], levels)
+        coded = pd.Series(pd.Categorical.from_codes(np.where(rows, codes, 0), levels))
+        return C(coded, value.contrasts, levels=list(levels), spans_intercept=value.spans_intercept)
 
-    def _read(self, data: Columns, name: str, rows: Array) -> Any:
-        column, is_factor = self.variables[name]
-        if self.levels is None:
-            return data.variable(column, rows, is_factor=is_factor)
-        if (levels := self.levels[name]) is None:
-            values = data.variable(column, rows, is_factor=is_factor)
-            return data.numbers(column, rows) if isinstance(values, pd.Categorical) else values
-        values = data.values(column, rows)
-        codes = levels.get_indexer(values)
-        if (codes < 0).any():
-            raise unseen_level(column, values[np.argmin(codes)], levels)
-        return pd.Categorical.from_codes(codes, levels)
+    def _name_columns(self, spec: Any) -> None:
+        for term, (_, _, columns) in zip(self.terms, spec.structure, strict=True):
+            if list(term) != ["1"]:
+                self.factors_of += [term] * len(columns)
+                self.names += [
+                    _MARK.sub(lambda mark: self.factors[int(mark[1])].label, str(name))
+                    for name in columns
+                ]
 
 
-def unseen_level(column: Hashable, level: Any, known: Sequence[Any]) -> ValueError:
-    """The error for a level that the fit has no term for."""
+def _subject(factor: Expression) -> str:
+    return f"Column {factor.label!r}" if factor.is_column else factor.label
+
+
+def _unseen_level(factor: Expression, level: Any, known: Sequence[Any]) -> ValueError:
     shown = ", ".join(map(repr, list(known)[:8])) + (", ..." if len(known) > 8 else "")
     level = level.item() if isinstance(level, np.number | np.str_) else level
     return ValueError(
-        f"Column {column!r} has the level {level!r}, which the fit did not see. It saw {shown}."
+        f"{_subject(factor)} has the level {level!r}, which the fit did not see. It saw {shown}."
     )
-
-
-def from_formula(
-    text: str, data: Columns, others: Sequence[Hashable], has_intercept: bool
-) -> tuple[Side, Side]:
-    """The two sides. A dot stands for every column that has no other role."""
-    available = [name for name in data.names if isinstance(name, str) and name not in others]
-    context = {"__formulaic_variables_available__": available}
-    formula: Any = formulaic.Formula(text + ("" if has_intercept else " - 1"), _context=context)
-    sides = [getattr(formula, side, None) for side in ("lhs", "rhs")]
-    if not all(isinstance(side, formulaic.SimpleFormula) for side in sides) or not sides[0]:
-        raise ValueError(f'The formula must be like "y ~ a + b", and it is {text!r}.')
-    return _side(sides[0], data), _side(sides[1], data)
-
-
-def from_names(
-    y: Sequence[Hashable], x: Sequence[Hashable], has_intercept: bool
-) -> tuple[Side, Side]:
-    """The two sides. The names never enter a formula, so they may be anything."""
-
-    def side(names: Sequence[Hashable], start: str) -> Side:
-        variables = {f"_{j}": Variable(name, False) for j, name in enumerate(names)}
-        return Side(formulaic.Formula(" + ".join([start, *variables])), variables)
-
-    names = [*y, *x]
-    if repeated := [name for i, name in enumerate(names) if name in names[:i]]:
-        raise ValueError(f"Column {repeated[0]!r} is named twice in y and x.")
-    return side(y, "0"), side(x, "1" if has_intercept else "0")
-
-
-def _side(formula: Any, data: Columns) -> Side:
-    variables: dict[str, Variable] = {}
-    for factor in (factor for term in formula for factor in term.factors):
-        names = set(factor.required_variables)
-        if factor.eval_method.value == "python":  # A column may have the name of a transform.
-            found = get_required_variables(factor.expr)
-            names |= {v for v in found if v in data.names and v.Role.CALLABLE not in v.roles}
-        for name in map(str, sorted(names)):
-            data.series(name)
-            is_factor = factor.expr.startswith("C(") and variables.get(name, (0, True))[1]
-            variables[name] = Variable(name, bool(is_factor))
-    return Side(formula, variables)

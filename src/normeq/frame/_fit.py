@@ -1,20 +1,28 @@
 """`frame.fit`."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
-from .. import _fit as arrays
-from .._backend import Array
+from .._arrays import Operand
+from .._backend import NUMPY, Array
+from .._codes import check_periods, read_codes
+from .._core.estimable import with_only_estimable_terms
 from .._covariance import NeweyWest, key_of, keyed
-from .._options import read_options
-from ._columns import Columns
-from ._encoding import Side, from_formula, from_names
-from ._keys import Keys
+from .._fit import grouped_fit, plain_fit
+from .._options import Options, read_options
+from .._outcome import warn_of
+from .._result import Fit
+from ._columns import Columns, is_temporal
+from ._encoding import Side
+from ._expression import Expression, Value
+from ._formula import from_formula, from_names
+from ._keys import Keys, ranks
 from ._model import Model, Roles
-from ._windows import fit_windows
+from ._values import Categories
+from ._windows import fit_windows, places_in_series
 
 
 def fit(
@@ -32,7 +40,8 @@ def fit(
 ) -> Model:
     """Fit a regression to a frame, to each of its groups, or to rolling windows.
 
-    Rows with a null or NaN in a column that is used are dropped and counted.
+    Transforms see the whole frame. Then each response drops the rows that lack a value it needs.
+    A named level of a pandas index may be used wherever a column may.
 
     Args:
         data: A pandas, polars or pyarrow frame.
@@ -42,67 +51,77 @@ def fit(
         by: One column or several, whose values make the groups.
         weights: The column of weights.
         window: The number of rows in a rolling window, or "expanding".
-        order_by: With `window`, the column that orders the rows. By default the frame does.
+        order_by: The column that orders the rows, for `window` and for `lag`. By default the frame
+            does.
         min_obs: With `window`, as in `normeq.fit_rolling`.
         **options: Those of `normeq.fit`. `Cluster` and `NeweyWest` take the name of a column.
     """
-    options = {"missing": "drop", **options}
-    checked, table = read_options(**options), Columns(data)
+    checked, table = read_options(**{"missing": "drop", **options}), Columns(data)
     if np.ndim(checked.ridge):
         raise ValueError(
             "A frame takes one ridge at a time. For a path, pass arrays to normeq.fit."
         )
-    if window is None and (order_by is not None or min_obs is not None):
-        raise TypeError("order_by and min_obs are for rolling fits; give window too.")
-    key = key_of(checked.cov)
-    by = _as_list(by)
+    if window is None and min_obs is not None:
+        raise TypeError("min_obs is for rolling fits; give window too.")
+    by, key = _as_list(by), key_of(checked.cov)
     others = [name for name in (*by, weights, order_by, key) if name is not None]
     response, predictors = _sides(table, formula, y, x, others, checked.model.has_intercept)
+    roles = Roles(
+        response, predictors, isinstance(y, list), weights, by, window is not None, order_by
+    )
+    order = ranks(table, order_by)
 
-    is_complete = table.complete([*response.columns, *predictors.columns, *others])
-    if checked.missing != "drop" and not is_complete.all():
+    x_values, y_values = (side.evaluate(roles.timeline(table)) for side in (predictors, response))
+    _check_is_numeric(response, y_values)
+    Y = response.encode(y_values, np.ones(table.length, bool))
+    is_complete = table.complete(others) & ~np.isnan(Y).all(axis=1)
+    for value in x_values:
+        is_complete &= ~value.is_missing
+    w = is_complete if weights is None else np.where(is_complete, table.numbers(weights), 0.0)
+    if not w.any():
+        raise _no_rows(table, others, [*predictors.factors, *response.factors], x_values + y_values)
+    if checked.missing != "drop" and (has_gap := ~is_complete | np.isnan(Y).any(axis=1)).any():
         raise ValueError(
-            f'Row {np.argmin(is_complete)} has a null or NaN, and missing="propagate" keeps it. '
+            f'Row {np.argmax(has_gap)} has a null or NaN, and missing="propagate" keeps it. '
             "Leave that option out to drop such rows."
         )
-    w = is_complete
-    if weights is not None:
-        w = np.zeros(table.length)
-        w[is_complete] = table.numbers(weights, is_complete)
-    if not w.any():
-        raise ValueError(f"None of the frame's {table.length:,} rows is complete and has weight.")
-    X, Y = predictors.encode(table, w != 0), response.encode(table, w != 0)
-    if any(levels is not None for levels in (response.levels or {}).values()):
-        raise TypeError(
-            f"The response {response.columns[0]!r} holds text or categories, not numbers."
-        )
-    has_targets = Y.shape[1] > 1 or isinstance(y, list)
-    Y = Y if has_targets else Y[:, 0]
-    options["fit_intercept"] = predictors.has_intercept
-
-    codes = None if key is None else _codes(table, checked.cov, key)
-
-    def options_for(rows: Any) -> dict[str, Any]:
-        return options if codes is None else options | {"cov": keyed(checked.cov, codes[rows])}
+    predictors.learn(x_values, w != 0, table)
+    X = predictors.encode(x_values, w != 0)
+    roles = roles._replace(has_targets=roles.has_targets or Y.shape[1] > 1)
+    Y = Y if roles.has_targets else Y[:, 0]
 
     groups = Keys(table, by)
+    group = np.where(order < 0, -1, groups.codes)
+    length = None if window == "expanding" else window
+
+    def fitted(X: Any, Y: Any, options: Options, min_obs: int | None) -> Fit:
+        if window is not None:
+            return fit_windows(X, Y, group, order, length, min_obs, options)
+        if by:
+            return grouped_fit(X, Y, groups.codes, groups.count, options)
+        return plain_fit(X, Y, options)
+
+    checked = checked._replace(
+        model=replace(checked.model, has_intercept=predictors.has_intercept),
+        weights=None if weights is None and w.all() and window is None else w,
+        cov=checked.cov if key is None else keyed(checked.cov, _codes(table, checked.cov, key, w)),
+        checks_time=False,
+    )
+    stored_X = Operand(X, None, predictors.storage(table))
+    result = fitted(stored_X, Operand(Y, None, response.storage(table)), checked, min_obs)
+
+    def rows_with(is_chosen: Array) -> Array:
+        """How many of these rows each fit has."""
+        counting = read_options(weights=is_chosen & (w != 0), missing="drop")
+        return fitted(Operand(X[:, :0]), Operand(Y), counting, 0 if window else None).n_obs
+
+    result = _labelled(_without_mislabelled(result, predictors, x_values, rows_with), roles)
+    status = result.status
     if window is not None:
-        order = _order(table, order_by)
-        group = np.where(order < 0, -1, groups.codes)
-        length = None if window == "expanding" else window
-        result = fit_windows(X, Y, w, group, order, length, min_obs, options_for)
-    elif by:
-        result = arrays.fit_groups(
-            X, Y, groups.codes, n_groups=groups.count, weights=w, **options_for(...)
-        )
-    else:
-        result = arrays.fit(
-            X, Y, weights=None if w is is_complete and w.all() else w, **options_for(...)
-        )
-    roles = Roles(response, predictors, has_targets, weights, by, window is not None, order_by)
-    became_nan = np.isnan(X.sum(axis=1) + Y.T).reshape(-1, len(w)).all(axis=0)
-    is_dropped = ~is_complete | ((w != 0) & became_nan)
-    return Model(result, table, roles, groups, int(np.count_nonzero(is_dropped)))
+        least = min_obs or length or X.shape[1] + predictors.has_intercept
+        status = status[(places_in_series(group, order) >= least - 1) & (group >= 0)]
+    warn_of(NUMPY, status, stacklevel=2)
+    return Model(result, table, roles, groups, int(np.count_nonzero(~is_complete)))
 
 
 def _sides(
@@ -112,8 +131,8 @@ def _sides(
         table.series(name)
     if isinstance(formula, str) and y is None and x is None:
         return from_formula(formula, table, others, has_intercept)
-    if formula is None and y is not None and x is not None:
-        return from_names(y if isinstance(y, list) else [y], _as_list(x), has_intercept)
+    if formula is None and y is not None and x is not None and _as_list(y):
+        return from_names(y if isinstance(y, list) else [y], _as_list(x), table, has_intercept)
     raise TypeError('Give either a formula such as "y ~ a + b", or both y= and x=.')
 
 
@@ -123,22 +142,73 @@ def _as_list(names: Any) -> list[Hashable]:
     return [names] if isinstance(names, str) or not np.iterable(names) else list(names)
 
 
-def _codes(table: Columns, cov: Any, name: Hashable) -> Array:
-    """Each row's cluster or period."""
-    if not isinstance(cov, NeweyWest):
-        return Keys(table, [name]).codes
-    known, periods = table.complete([name]), np.full(table.length, np.nan)
-    periods[known] = table.numbers(name, known)
-    return periods
+def _check_is_numeric(response: Side, values: Sequence[Value]) -> None:
+    for factor, value in zip(response.factors, values, strict=True):
+        if isinstance(value.data, Categories):
+            raise TypeError(f"The response {factor.label!r} holds text or categories, not numbers.")
 
 
-def _order(table: Columns, name: Hashable) -> Array:
-    """Each row's rank, or -1 where it has none."""
-    if name is None:
-        return np.arange(table.length)
-    if table.series(name).dtype in (nw.String, nw.Categorical, nw.Enum):
-        raise TypeError(
-            f"order_by column {name!r} holds text, which may not sort in order of time. "
-            "Parse it to dates or numbers."
-        )
-    return Keys(table, [name]).codes
+def _no_rows(
+    table: Columns, others: list[Hashable], factors: list[Expression], values: list[Value]
+) -> ValueError:
+    """The error for a frame that leaves nothing to fit. It names what lacks the most rows."""
+    names = [*others, *(name for factor in factors for name in factor.columns.values())]
+    counts = {f"Column {name!r}": int(table.complete([name]).sum()) for name in names}
+    counts |= {
+        factor.label: int((~value.is_missing).sum())
+        for factor, value in zip(factors, values, strict=True)
+        if not factor.is_column
+    }
+    fewest = min(counts, key=counts.__getitem__)
+    cause = (
+        f" {fewest} has values in only {counts[fewest]:,}."
+        if counts[fewest]
+        else f" {fewest} has no values."
+    )
+    cause = cause if counts[fewest] < table.length else ""
+    return ValueError(
+        f"None of the frame's {table.length:,} rows is complete and has weight.{cause}"
+    )
+
+
+def _codes(table: Columns, cov: Any, name: Hashable, w: Array) -> Array:
+    """Each row's cluster or period, from 0; -1 where it has none. Each date is one period."""
+    if not isinstance(cov, NeweyWest) or is_temporal(table.variable(name, is_checked=False)[0]):
+        codes = Keys(table, [name]).codes
+    else:
+        known = table.complete([name])
+        is_integer = table.series(name).dtype.is_integer()
+        times = table.values(name, known) if is_integer else table.numbers(name)[known]
+        codes = np.full(table.length, -1)
+        codes[known] = read_codes(NUMPY, f"Column {name!r}", times, None, codes, relative=True)
+    if isinstance(cov, NeweyWest):
+        check_periods(codes[w != 0], cov.lags)
+    return codes
+
+
+def _without_mislabelled(
+    result: Fit, predictors: Side, values: Sequence[Value], rows_with: Callable[[Array], Array]
+) -> Fit:
+    """NaN for the terms that are not estimable, in each fit that lacks a factor's base level.
+
+    Leaving out the aliased column would make another level the base, under the old names.
+    """
+    if not predictors.levels or not (aliased := result.aliased).any():
+        return result
+    lacks_base = np.zeros(result.shape, bool)
+    for factor, has_base in predictors.base_levels(values).items():
+        is_hit = aliased[..., [factor in term for term in predictors.factors_of]].any(axis=-1)
+        if is_hit.any():
+            lacks_base |= is_hit if has_base is None else is_hit & (rows_with(has_base) == 0)
+    if not lacks_base.any():
+        return result
+    fitted = result._fitted
+    solution = NUMPY.run(with_only_estimable_terms, fitted.solution, fitted.model, lacks_base)
+    return replace(result, _fitted=replace(fitted, solution=solution))
+
+
+def _labelled(result: Fit, roles: Roles) -> Fit:
+    """The fit with the names of its columns, so that its methods refuse a frame with others."""
+    targets = tuple(roles.response.names) if roles.has_targets else None
+    layout = replace(result._layout, columns=tuple(roles.predictors.names), target_names=targets)
+    return replace(result, _layout=layout)

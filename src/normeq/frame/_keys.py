@@ -2,11 +2,13 @@
 
 from collections.abc import Hashable, Sequence
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
 from .._backend import Array
-from ._columns import Columns, check_labels
+from ._columns import Columns
+from ._text import check_labels
 
 
 class Keys:
@@ -53,6 +55,18 @@ class Keys:
                     f"Row {row} is in the {kind} {', '.join(keys)}, which the fit did not see."
                 )
         return _spread(codes, known)
+
+
+def ranks(data: Columns, order_by: Hashable) -> Array:
+    """Each row's place in time, or -1 where it has none. Without a column, the frame's order."""
+    if order_by is None:
+        return np.arange(data.length)
+    if data.series(order_by).dtype in (nw.String, nw.Categorical, nw.Enum):
+        raise TypeError(
+            f"order_by column {order_by!r} holds text, which may not sort in order of time. "
+            "Parse it to dates or numbers."
+        )
+    return Keys(data, [order_by]).codes
 
 
 def _spread(codes: Array, known: Array) -> Array:

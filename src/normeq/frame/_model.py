@@ -1,11 +1,11 @@
 """`Model`: a fit that knows its columns."""
 
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, Literal, NamedTuple
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
+from .._arrays import Operand
 from .._backend import Array
 from .._core.status import Status
 from .._result import Fit
@@ -13,6 +13,7 @@ from .._summary import Summary, estimates
 from ._columns import Columns
 from ._encoding import Side
 from ._keys import Keys
+from ._transforms import Timeline
 
 _STATISTICS = ("n_obs", "n_absent", "rank", "df_resid", "rss", "sigma", "r2", "r2_adj")
 _INFERENCE = ("fvalue", "f_pvalue", "loglik", "aic", "bic")
@@ -29,6 +30,10 @@ class Roles(NamedTuple):
     is_rolling: bool
     order_by: Hashable
 
+    def timeline(self, data: Columns) -> Timeline:
+        """The order of this frame's rows."""
+        return Timeline(data, self.by, self.order_by, self.is_rolling)
+
 
 class Model:
     """The result of `normeq.frame.fit`. Its frames are of the library that the data came from.
@@ -36,12 +41,13 @@ class Model:
     Attributes:
         fit: The `Fit`: one, or one for each group in sorted order, or one for each row's window
             in the frame's order; then an axis of targets if there are several.
-        n_dropped: How many rows had a null or NaN.
+        n_dropped: How many rows no response could use, for a null or NaN.
     """
 
     def __init__(self, fit: Fit, data: Columns, roles: Roles, groups: Keys, n_dropped: int) -> None:
         self.fit, self.n_dropped, self._roles = fit, n_dropped, roles
-        names = roles.by + [roles.order_by] * (roles.order_by is not None)
+        names = roles.by + [roles.order_by] * (roles.is_rolling and roles.order_by is not None)
+        self._index = data.index if roles.is_rolling else None
         self._keys = Keys(data, names) if roles.is_rolling else groups
         rows = np.arange(data.length) if roles.is_rolling else groups.example_rows()
         self._labels = data.native(names, rows, {} if names else {"row": rows})
@@ -76,71 +82,129 @@ class Model:
         )
 
     def predict(self, data: Any) -> Any:
-        """A prediction for every row, by its group's or its window's fit; NaN if it has a null.
+        """A prediction for every row, by its group's or its window's fit.
 
-        Columns are matched by name, and encoded as they were for the fit.
+        Columns are matched by name, and encoded as they were for the fit. `lag` looks back within
+        `data`. A row that lacks a value, or is not estimable, gives NaN.
 
         Returns:
             A series, or a frame for several targets. In pandas it has the index of `data`.
         """
+        table = Columns(data)
+        return self._by_response(table, self._at_rows(Fit.predict, table, self._design(table)))
+
+    def residuals(self, data: Any) -> Any:
+        """The response, as the formula transforms it, less `predict`; shaped as that is."""
+        table = Columns(data)
+        y = self._response(table)
+        X = self._design(table, ~np.isnan(y).reshape(table.length, -1).all(axis=1))
+        return self._by_response(table, self._at_rows(Fit.residuals, table, X, y))
+
+    def interval(
+        self,
+        data: Any,
+        kind: Literal["confidence", "prediction"] = "confidence",
+        level: float = 0.95,
+    ) -> Any:
+        """An interval around each prediction. `kind` and `level` are as in `Fit.interval`.
+
+        Returns:
+            A frame with the rows of `data`, and the columns `lower` and `upper`. For several
+            targets they are named as in `y_lower`.
+        """
         table, roles = Columns(data), self._roles
-        X, which = self._encoded(table, roles.predictors), self._which_fit(table)
-        if roles.is_rolling:
-            predicted = self.fit.select(np.maximum(which, 0)).predict(X[:, None])[:, 0]
-        else:
-            predicted = self.fit.predict(X, groups=np.maximum(which, 0) if roles.by else None)
-        predicted[which < 0] = np.nan
-        names = roles.response.names
-        columns = dict(zip(names, predicted.reshape(len(X), len(names)).T, strict=True))
-        found = table.native([], which, columns)
-        if (index := nw.maybe_get_index(table.frame)) is not None:
-            found.index = index
-        return found if roles.has_targets else found[names[0]]
+        X = self._design(table)
+
+        def ends(fit: Fit, X: Array, groups: Array | None) -> Array:
+            return np.stack(fit.interval(X, kind, level, groups=groups), axis=-1)
+
+        starts = [f"{name}_" for name in roles.response.names] if roles.has_targets else [""]
+        names = [start + end for start in starts for end in ("lower", "upper")]
+        found = self._at_rows(ends, table, X).reshape(table.length, len(names))
+        return table.beside(dict(zip(names, found.T, strict=True)))
 
     def summary(self) -> Summary:
         """`Fit.summary`, with the names of the terms."""
         return self.fit.summary(self._roles.predictors.names)
 
     def arrays(self, data: Any) -> dict[str, Any]:
-        """A frame as the arguments that the methods of `fit` take: `X`, `y`, `weights`, `groups`.
+        """A frame as `X`, `y`, `weights` and `groups`, for `fit.score` and `fit.influence`.
 
-        So `model.fit.influence(**model.arrays(data))` gives each row's influence.
+        So `model.fit.influence(**model.arrays(data))` gives each row's influence. A rolling model
+        has neither method.
         """
         table, roles = Columns(data), self._roles
-        X, y = (self._encoded(table, side) for side in (roles.predictors, roles.response))
-        which = self._which_fit(table)
-        X[which < 0] = np.nan
-        w = None
-        if roles.weights is not None:
-            known, w = table.complete([roles.weights]), np.zeros(table.length)
-            w[known] = table.numbers(roles.weights, known)
+        y, which = self._response(table), self._which_fit(table)
+        w = (
+            None
+            if roles.weights is None
+            else np.nan_to_num(table.numbers(roles.weights), posinf=np.inf, neginf=-np.inf)
+        )
+        counts = (which >= 0) & ~np.isnan(y).reshape(table.length, -1).all(axis=1)
+        X = self._design(table, counts if w is None else counts & (w != 0))
         groups = np.maximum(which, 0) if roles.by and not roles.is_rolling else None
-        return {"X": X, "y": y if roles.has_targets else y[:, 0], "weights": w, "groups": groups}
+        return {"X": X, "y": y, "weights": w, "groups": groups}
 
     @property
     def _infers(self) -> bool:
         return self.fit._fitted.model.has_inference
 
-    def _encoded(self, table: Columns, side: Side) -> Array:
-        rows = table.complete(side.columns)
+    def _design(self, table: Columns, rows: Array | None = None) -> Array:
+        """X for these rows or all, with NaN for the others and for those that lack a value."""
+        side = self._roles.predictors
+        values = side.evaluate(self._roles.timeline(table))
+        rows = np.ones(table.length, bool) if rows is None else rows
+        for value in values:
+            rows = rows & ~value.is_missing
         if not rows.any():
             return np.full((table.length, len(side.names)), np.nan)
-        return np.array(side.encode(table, rows))
+        return side.encode(values, rows)
+
+    def _response(self, table: Columns) -> Array:
+        side = self._roles.response
+        y = side.encode(side.evaluate(self._roles.timeline(table)), np.ones(table.length, bool))
+        return y if self._roles.has_targets else y[:, 0]
+
+    def _at_rows(self, method: Callable[..., Array], table: Columns, X: Array, *y: Array) -> Array:
+        """A method of `Fit` for each row, under the fit that the row belongs to."""
+        which, roles = self._which_fit(table), self._roles
+        stored = roles.predictors.storage(table)
+        if roles.is_rolling:
+            fits, rows = self.fit.select(np.maximum(which, 0)), Operand(X[:, None], None, stored)
+            found = method(fits, rows, *(a[:, None] for a in y), groups=None)[:, 0]
+        else:
+            groups = np.maximum(which, 0) if roles.by else None
+            found = method(self.fit, Operand(X, None, stored), *y, groups=groups)
+        found[which < 0] = np.nan
+        return found
+
+    def _by_response(self, table: Columns, values: Array) -> Any:
+        names = self._roles.response.names
+        columns = values.reshape(table.length, len(names)).T
+        found = table.beside(dict(zip(names, columns, strict=True)))
+        return found if self._roles.has_targets else found[names[0]]
 
     def _which_fit(self, table: Columns) -> Array:
         """The fit of each row, or -1 where a key is null."""
-        keys = self._keys
-        codes = keys.match(table, "window" if self._roles.is_rolling else "group")
-        if not self._roles.is_rolling:
+        keys, roles = self._keys, self._roles
+        codes = keys.match(table, "window" if roles.is_rolling else "group")
+        if not roles.is_rolling:
             return codes
-        if np.array_equal(codes, keys.codes):
-            return np.where(codes < 0, -1, np.arange(table.length))
-        if self._roles.order_by is None or keys.count < np.count_nonzero(keys.codes >= 0):
+        if roles.order_by is not None and keys.count == np.count_nonzero(keys.codes >= 0):
+            return np.where(codes < 0, -1, keys.example_rows()[codes])
+        # The keys do not tell the windows apart, so go by the index, or else by position.
+        rows, fitted = np.arange(table.length), self._index
+        if fitted is not None and table.index is not None and not table.index.equals(fitted):
+            rows = fitted.get_indexer(table.index) if fitted.is_unique else rows * 0 - 1
+        elif table.length != len(keys.codes):
+            rows = rows * 0 - 1
+        if (rows < 0).any() or not np.array_equal(codes, keys.codes[rows]):
             raise ValueError(
-                "A rolling model pairs each row with its own window, and by and order_by do not "
-                "tell these apart. Pass the rows that were fitted, or use model.fit.select()."
+                "A rolling model pairs each row with its own window, and neither by and order_by "
+                "nor the index tell which that is. Pass the rows that were fitted, in their order, "
+                "or fit with an order_by that has no ties."
             )
-        return np.where(codes < 0, -1, keys.example_rows()[codes])
+        return np.where(codes < 0, -1, rows)
 
     def _frame(self, each: int, fields: dict[str, Array]) -> Any:
         """The keys of the fits, then fields that have this many entries for each."""

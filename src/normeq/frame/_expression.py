@@ -1,0 +1,304 @@
+"""One factor of a formula, evaluated on the whole frame.
+
+Python's comparisons turn NaN into False, so a missing value cannot be read off the result. The
+expression is therefore evaluated node by node, and each value carries the rows that it lacks.
+"""
+
+import ast
+import copy
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms import TRANSFORMS
+
+from .._backend import Array
+from ._columns import Columns, is_temporal, nearest
+from ._transforms import SCOPE, Timeline, factor, is_stateful, lag, learns, with_state
+from ._values import Categories, at_rows, has_rows, is_null, with_nulls
+
+# Other methods of a series may read other rows or fill gaps, so their own nulls are what counts.
+_ROWWISE_METHODS = {"astype", "between", "isin", "map", "apply", "eq", "ne", "lt", "le", "gt", "ge"}
+_TAKE_NAN = ("isnan", "isfinite", "nan", "fmax", "fmin")  # How such NumPy functions' names start.
+_OTHER_MODULES = ("pd", "pl", "math", "numpy", "scipy")
+_SHIFTS = ("shift", "diff", "pct_change")
+_SCOPES = ast.Lambda | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+
+
+class Value(NamedTuple):
+    """What a part of an expression comes to."""
+
+    data: Any
+    is_missing: Array
+
+
+class Expression:
+    """A column, or Python that reads columns. Its transforms learn from the first frame it sees."""
+
+    def __init__(self, label: str, tree: ast.expr, columns: dict[str, Hashable]) -> None:
+        self.label, self.tree = label, tree
+        self.columns = columns  # By their names in the tree.
+        self.states: dict[str, dict[str, Any]] = {}
+
+    @classmethod
+    def of_column(cls, name: Hashable) -> "Expression":
+        return cls(str(name), ast.Name("column", ast.Load()), {"column": name})
+
+    @classmethod
+    def of_code(cls, label: str, code: str, data: Columns, quoted: dict[str, str]) -> "Expression":
+        """`quoted` gives the column that each placeholder in the code stands for."""
+        resolver = _Resolver(data, quoted)
+        return cls(label, resolver.visit(ast.parse(code, mode="eval").body), resolver.columns)
+
+    @property
+    def is_column(self) -> bool:
+        return isinstance(self.tree, ast.Name)
+
+    def evaluate(self, timeline: Timeline, *, is_factor: bool = False) -> Value:
+        """Floats or `Categories`, with nulls in the rows that are missing.
+
+        `is_factor` says that the fit found categories here, so any column is read as such.
+        """
+        data = timeline.data
+        if self.is_column and is_factor:
+            labels = data.labels(self.columns[self.tree.id])  # type: ignore[attr-defined]
+            return Value(Categories(labels), labels.isna())
+        order = None if self.is_column else timeline.order
+        with np.errstate(all="ignore"):  # A transform's NaN is a missing value like any other.
+            found, is_missing = _Evaluation(self, timeline, order).of(self.tree, is_checked=True)
+        found = self._as_term(with_nulls(found, is_missing), data)
+        found = found if order is None else at_rows(found, np.argsort(order))
+        return Value(found, is_null(found, data.length))
+
+    def _as_term(self, value: Any, data: Columns) -> Any:
+        """Floats, `Categories`, or formulaic's own form of several columns."""
+        if isinstance(value, bool | int | float | np.number):
+            return np.full(data.length, float(value))
+        if not has_rows(value, data.length):
+            raise ValueError(f"{self.label} does not give one value for each of the frame's rows.")
+        if type(value) not in (pd.Series, pd.Categorical, np.ndarray) or value.ndim > 1:
+            return value
+        values = pd.Series(value, copy=False)
+        if is_temporal(values):
+            raise TypeError(
+                f"{'Column ' * self.is_column}{self.label!r} holds dates, times or durations. "
+                "Convert it to numbers, such as days since the first date. To make each date a "
+                "level of a predictor, put it in C()."
+            )
+        if values.dtype.kind == "c":
+            raise TypeError(f"{self.label} is complex, where real numbers are needed.")
+        numeric = ("boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty")
+        if pd.api.types.infer_dtype(values) in numeric:
+            return values.to_numpy(float, na_value=np.nan)
+        return factor(values)
+
+
+class _Resolver(ast.NodeTransformer):
+    """Gives each column of an expression a name of its own, and refuses what is unknown."""
+
+    def __init__(self, data: Columns, quoted: dict[str, str]) -> None:
+        self.data, self.quoted = data, quoted
+        self.columns: dict[str, Hashable] = {}
+        self.local: set[str] = set()
+
+    def column(self, name: Hashable) -> ast.Name:
+        self.data.series(name)
+        placeholder = f"__column{self.data.names.index(name)}"
+        self.columns[placeholder] = name
+        return ast.Name(placeholder, ast.Load())
+
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, _SCOPES):
+            for part in ast.walk(node):
+                if isinstance(part, ast.arg):
+                    self.local.add(part.arg)
+                elif isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
+                    self.local.add(part.id)
+        return super().visit(node)
+
+    def visit_Name(self, node: ast.Name) -> ast.Name:
+        if node.id in self.local:
+            return node
+        is_column = node.id in self.quoted or node.id in self.data.names or node.id not in SCOPE
+        return self.column(self.quoted.get(node.id, node.id)) if is_column else node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if (dotted := ast.unparse(node)) in self.data.names:  # As R writes leaf.width.
+            return self.column(dotted)
+        is_module = isinstance(node.value, ast.Name) and node.value.id in ("np", "contr")
+        return node if is_module else self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        function, name = node.func, ast.unparse(node.func)
+        if name == "Q" and len(node.args) == 1 and isinstance(node.args[0], ast.Constant):
+            return self.column(node.args[0].value)
+        module, _, member = name.rpartition(".")
+        known = dir(SCOPE[module]) if module in ("np", "contr") else [*SCOPE, *self.local]
+        if module in ("", "np", "contr") and member.isidentifier() and member not in known:
+            advice = nearest(member, known if module else TRANSFORMS)
+            raise ValueError(f"The formula calls {name}, which is not a known function.{advice}")
+        if module in _OTHER_MODULES and module not in self.data.names:
+            raise ValueError(
+                f"The formula calls {name}, which is not a known function. Of the modules, only np "
+                "is in scope."
+            )
+        if isinstance(function, ast.Attribute) and module not in ("np", "contr"):
+            self.generic_visit(function)
+        node.args = [self.visit(argument) for argument in node.args]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        return node
+
+
+class _Evaluation:
+    """One expression on one frame, whose rows are taken in `order`."""
+
+    def __init__(self, expression: Expression, timeline: Timeline, order: Array | None) -> None:
+        self.expression, self.timeline, self.order = expression, timeline, order
+        self.data, self.count = timeline.data, timeline.data.length
+        self.none = np.zeros(self.count, bool)
+
+    def of(self, node: ast.expr, *, is_checked: bool) -> Value:
+        """The value of a node. If `is_checked`, columns that would mislead are refused."""
+        if isinstance(node, ast.Name) and node.id in self.expression.columns:
+            return self.column(self.expression.columns[node.id], is_checked)
+        if isinstance(node, ast.Call):
+            return self.call(node, is_checked)
+        if isinstance(node, _SCOPES):
+            used = _names_in(node) & self.expression.columns.keys()
+            parts = {n: self.column(self.expression.columns[n], False) for n in used}
+            return self.computed(node, parts)
+        node, parts = copy.copy(node), {}
+
+        def bound(part: Any) -> Any:
+            if isinstance(part, ast.Starred):
+                return ast.Starred(bound(part.value), ast.Load())
+            if not isinstance(part, ast.expr) or isinstance(part, ast.Slice):
+                return part
+            is_receiver = isinstance(node, ast.Attribute)
+            name = f"__part{len(parts)}"
+            parts[name] = self.of(part, is_checked=is_checked and not is_receiver)
+            return ast.Name(name, ast.Load())
+
+        for field, part in ast.iter_fields(node):
+            setattr(node, field, list(map(bound, part)) if isinstance(part, list) else bound(part))
+        return self.computed(node, parts)
+
+    def column(self, name: Hashable, is_checked: bool) -> Value:
+        values, is_missing = self.data.variable(name, is_checked=is_checked)
+        is_text = isinstance(values.dtype, pd.CategoricalDtype) and not self.data.is_categorical(
+            name
+        )
+        if is_text and not self.expression.is_column:
+            values = values.astype(object)
+        if self.order is not None:
+            values, is_missing = values.take(self.order), is_missing[self.order]
+        return Value(values.reset_index(drop=True), is_missing)
+
+    def computed(self, node: ast.expr, parts: dict[str, Value]) -> Value:
+        """A node whose parts are known. It lacks every row that one of them lacks."""
+        code = compile(ast.fix_missing_locations(ast.Expression(node)), "<formula>", "eval")
+        scope = SCOPE | {name: part.data for name, part in parts.items()}
+        return self.result(self.guarded(eval, code, scope), *parts.values())
+
+    def call(self, node: ast.Call, is_checked: bool) -> Value:
+        method = node.func.attr if isinstance(node.func, ast.Attribute) else ""
+        receiver = self.of(node.func.value if method else node.func, is_checked=False)  # type: ignore[attr-defined]
+        is_method = bool(method) and receiver.data is not np and receiver.data is not SCOPE["contr"]
+        if is_method:
+            self.check_method(method, receiver.data)
+        crosses_rows = is_method and method not in _ROWWISE_METHODS and not _is_accessor(node.func)
+        crosses_rows |= receiver.data is lag or (
+            receiver.data is np and method.startswith(_TAKE_NAN)
+        )
+        owner = with_nulls(*receiver) if crosses_rows else receiver.data
+        function = self.guarded(getattr, owner, method) if method else owner
+
+        makes_levels = function is SCOPE["C"] or function is SCOPE["hashed"]
+        is_checked = is_checked and not (makes_levels or is_method)
+        given = [
+            self.argument(a, is_checked, makes_levels and not i) for i, a in enumerate(node.args)
+        ]
+        named = {str(k.arg): self.of(k.value, is_checked=is_checked) for k in node.keywords}
+        shows_nulls = crosses_rows or is_stateful(function)
+        args = [with_nulls(*a) if shows_nulls else a.data for a in given]
+        options = {name: a.data for name, a in named.items()}
+
+        if function is lag:
+            args = [self.timeline, *args]
+        elif is_stateful(function):
+            if self.timeline.is_rolling and self.guarded(learns, function, *args, **options):
+                raise ValueError(
+                    f"{ast.unparse(node.func)} learns from the whole frame, so in "
+                    f"{self.expression.label} it would let a window see later rows. Use one "
+                    "with fixed numbers, such as I((x - 10) / 2) or poly(x, 2, raw=True)."
+                )
+            state = self.expression.states.setdefault(ast.unparse(node), {})
+            function, args = with_state, [function, state, *args]
+        found = self.guarded(function, *args, **options)
+        if function is np.where and len(given) == 3:  # Only the side that is chosen counts.
+            chosen = np.where(args[0], given[1].is_missing, given[2].is_missing)
+            return self.result(found, given[0], Value(None, chosen))
+        return self.result(found, *([] if crosses_rows else [receiver, *given, *named.values()]))
+
+    def argument(self, node: ast.expr, is_checked: bool, is_levels: bool) -> Value:
+        """An argument of a call. One that gives levels keeps the type of its columns."""
+        columns = self.expression.columns
+        if not is_levels:
+            return self.of(node, is_checked=is_checked)
+        if isinstance(node, ast.Name) and node.id in columns:
+            labels = self.data.labels(columns[node.id])
+            return self.result(labels if self.order is None else labels[self.order])
+        found = self.of(node, is_checked=False)
+        if not has_rows(found.data, self.count) or np.ndim(found.data) != 1:
+            return found
+        labels = pd.Categorical(found.data).copy()
+        labels[found.is_missing] = np.nan
+        levels = labels.categories
+        read = [columns[name] for name in _names_in(node) & columns.keys()]
+        from_integers = all(self.data.series(name).dtype.is_integer() for name in read)
+        if from_integers and levels.dtype.kind == "f" and (levels % 1 == 0).all():
+            labels = labels.rename_categories(levels.astype(int))
+        return Value(labels, found.is_missing)
+
+    def check_method(self, method: str, receiver: Any) -> None:
+        is_series = isinstance(receiver, pd.Series)
+        if method in _SHIFTS and is_series and not self.timeline.is_the_frames_own:
+            raise ValueError(
+                f"In {self.expression.label}, .{method} knows nothing of by or order_by. Use lag, "
+                "which does, as in lag(x) or I(x - lag(x))."
+            )
+
+    def result(self, data: Any, *parts: Value) -> Value:
+        """A value that lacks its own null rows, and those of its parts."""
+        is_missing = is_null(data, self.count)
+        for part in parts:
+            is_missing |= part.is_missing
+        return Value(data, is_missing)
+
+    def guarded(self, function: Any, /, *args: Any, **options: Any) -> Any:
+        """Call a function, and say in any error which factor it was for."""
+        try:
+            return function(*args, **options)
+        except Exception as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            # A missing column whose name is also that of a function shows only here.
+            called = {id(n.func) for n in ast.walk(self.expression.tree) if isinstance(n, ast.Call)}
+            names = [
+                n.id
+                for n in ast.walk(self.expression.tree)
+                if isinstance(n, ast.Name) and id(n) not in called and callable(SCOPE.get(n.id))
+            ]
+            hint = f" The frame has no column {names[0]!r}." if names else ""
+            cause = str(error).rstrip(".")
+            raise kind(f"{self.expression.label} cannot be evaluated: {cause}.{hint}") from error
+
+
+def _names_in(node: ast.AST) -> set[str]:
+    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+
+
+def _is_accessor(method: ast.expr) -> bool:
+    """Whether a method is one of `.str` or `.dt`, which go row by row."""
+    owner = getattr(method, "value", None)
+    return isinstance(owner, ast.Attribute) and owner.attr in ("str", "dt")

@@ -1,0 +1,80 @@
+"""What a formula computes: numbers, several columns of them, or categories, with a row for each."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.materializers.types import FactorValues
+
+from .._backend import Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Categories:
+    """A factor, and how it is to be coded."""
+
+    values: pd.Categorical
+    contrasts: Any = None
+    spans_intercept: bool = True
+    has_fixed_levels: bool = False  # Otherwise the rows that are fitted decide them.
+
+
+def has_rows(value: Any, count: int) -> bool:
+    """Whether a value has one entry for each row, unlike a constant or a function."""
+    parts = _parts(value)
+    kinds = np.ndarray | pd.Series | pd.DataFrame | pd.Categorical
+    return bool(parts) and all(isinstance(a, kinds) and a.shape[:1] == (count,) for a in parts)
+
+
+def is_null(value: Any, count: int) -> Array:
+    """Which rows hold a null or NaN anywhere."""
+    found = np.zeros(count, bool)
+    for part in _parts(value) if has_rows(value, count) else ():
+        nulls = np.asarray(pd.isna(part))
+        found |= nulls.any(axis=tuple(range(1, nulls.ndim)))
+    return found
+
+
+def at_rows(value: Any, rows: Array) -> Any:
+    """The value at these rows, and null where a row is -1. Truth values become floats."""
+
+    def taken(part: Any) -> Any:
+        if isinstance(part, pd.Categorical):
+            return part.take(rows, allow_fill=True)
+        if isinstance(part, pd.DataFrame):
+            return pd.DataFrame({name: taken(column) for name, column in part.items()})
+        array = np.asarray(part) if isinstance(part.dtype, np.dtype) else part.array
+        kinds = dict.fromkeys("biu", float) | dict.fromkeys("SUT", object)
+        array = array.astype(kinds[array.dtype.kind]) if array.dtype.kind in kinds else array
+        array = pd.api.extensions.take(array, rows, allow_fill=True)
+        return pd.Series(array, copy=False) if isinstance(part, pd.Series) else array
+
+    return _each(taken, value)
+
+
+def with_nulls(value: Any, is_missing: Array) -> Any:
+    """The value, with a null in each row that is missing, whatever was computed there."""
+    count = len(is_missing)
+    if not has_rows(value, count) or not (is_missing & ~is_null(value, count)).any():
+        return value
+    return at_rows(value, np.where(is_missing, -1, np.arange(count)))
+
+
+def _parts(value: Any) -> list[Any]:
+    found: list[Any] = []
+    _each(found.append, value)
+    return found
+
+
+def _each(function: Callable[[Any], Any], value: Any) -> Any:
+    """Apply a function to each array in a value."""
+    if isinstance(value, FactorValues):
+        inner = _each(function, value.__wrapped__)
+        return FactorValues(inner, metadata=value.__formulaic_metadata__)
+    if isinstance(value, Categories):
+        return dataclasses.replace(value, values=function(value.values))
+    if isinstance(value, dict):
+        return {name: _each(function, part) for name, part in value.items()}
+    return function(value)
