@@ -96,6 +96,12 @@ class Moments:
         return self._fit(options.model, ridge)
 
     def _fit(self, model: Model, ridge: Any) -> Fit:
+        fit = self._fit_quietly(model, ridge)
+        warn_of(fit._xp, fit._fitted.solution.status, stacklevel=3, is_stream=True)
+        return fit
+
+    def _fit_quietly(self, model: Model, ridge: Any) -> Fit:
+        """The fit, with no warning of its status."""
         m, xp = self._core, backend_of(self._core.x_shift)
         model = replace(model, x_rounding=self._x_rounding, y_rounding=self._y_rounding)
         if ridge is not None:
@@ -109,7 +115,6 @@ class Moments:
         if self._cast is not None:
             solution = xp.run(charge_for_cast, solution, self._cast)
         solution = least_norm(xp, solution) if model.minimum_norm else solution
-        warn_of(xp, solution.status, stacklevel=3, is_stream=True)
         fitted = with_target_axes(
             xp, Fitted(solution, None, model), m.status.ndim - 1, self._targets
         )
