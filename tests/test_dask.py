@@ -79,6 +79,114 @@ def test_errors_name_the_cause_and_load_nothing():
         normeq.dask.fit(dd.from_pandas(pd.DataFrame(X), 2), shuffled)
 
 
+@pytest.fixture
+def table():
+    X, y = problem(n=n)
+    spare = dict.fromkeys("cdefhi", y)  # Unread columns make dask join Parquet files.
+    columns = {"y": y, "w": 1.0 + CODES, "g": CODES}
+    return pd.DataFrame(X, columns=["a", "b"]).assign(**columns, **spare)
+
+
+def clustered(fit, X, y, w, g):
+    return fit(X, y, weights=w, cov=Cluster(g)).cov
+
+
+def columns_of(frame):
+    return [frame[["a", "b"]], frame["y"], frame["w"], frame["g"]]
+
+
+@pytest.mark.parametrize("odd", range(4))
+@pytest.mark.parametrize("odd_is_lazy", [False, True])
+def test_lazy_and_pandas_arguments_must_share_their_index(table, odd, odd_is_lazy):
+    def fitted(other):
+        rest = table if odd_is_lazy else dd.from_pandas(table, 4)
+        other = dd.from_pandas(other, 3, sort=False) if odd_is_lazy else other
+        arguments = columns_of(rest)
+        arguments[odd] = columns_of(other)[odd]
+        return clustered(normeq.dask.fit, *arguments)
+
+    assert_close(fitted(table), clustered(normeq.fit, *columns_of(table)), 1e-11)
+    with pytest.raises(ValueError, match="different indexes"):
+        fitted(table[::-1])
+
+
+def test_the_advice_for_indexes_that_restart_works(table, tmp_path):
+    dd.from_pandas(table, 5).to_parquet(tmp_path, write_index=False)
+    X, expected = dd.read_parquet(tmp_path)[["a", "b"]], normeq.fit(table[["a", "b"]], table.y)
+    for y, method in [(table.y, "to_numpy"), (dd.from_pandas(table.y, 3), "to_dask_array")]:
+        with pytest.raises(ValueError, match=rf"\.{method}\(\) on y"):
+            normeq.dask.fit(X, y)
+        assert_same_fit(normeq.dask.fit(X, getattr(y, method)()), expected, 1e-11)
+
+
+@pytest.mark.parametrize("source", ["one read", "many reads", "arrays", "lazy arrays"])
+@pytest.mark.parametrize("least", [None, 3])
+@pytest.mark.parametrize("options", [{}, {"calculate_divisions": True}, {"filesystem": "arrow"}])
+def test_chosen_columns_of_parquet(table, tmp_path, source, least, options):
+    dd.from_pandas(table, 6).to_parquet(tmp_path, write_index="calculate_divisions" in options)
+
+    def kept(frame):
+        return frame if least is None else frame[frame.g >= least]
+
+    def read(columns=None):
+        return kept(dd.read_parquet(tmp_path, columns=columns, **options))
+
+    # Arrow's file system lists the files in any order.
+    (X, *rest), expected = columns_of(read()), columns_of(read().compute())
+    assert len(expected[0]) == len(kept(table))
+    if source == "many reads":
+        rest = [read(sorted({name, "g"}))[name] for name in "ywg"]
+    elif source == "arrays":
+        rest = [column.to_numpy() for column in expected[1:]]
+    elif source == "lazy arrays":
+        rest = [column.to_dask_array() for column in rest]
+    assert_close(clustered(normeq.dask.fit, X, *rest), clustered(normeq.fit, *expected), 1e-11)
+
+
+def test_columns_of_a_shuffled_frame_stay_together(table):
+    frame = dd.from_pandas(table, 5).set_index("g")
+    fit = normeq.dask.fit(frame[["a", "b"]], frame.y, cov=Cluster(frame.index))
+    assert_close(fit.cov, normeq.fit(table[["a", "b"]], table.y, cov=Cluster(CODES)).cov, 1e-11)
+
+
+def test_data_in_memory_keeps_its_names_and_storage(table):
+    X = table[["a", "b"]].astype("f4").eval("total = a + b").assign(w=table.w)
+    with pytest.warns(normeq.FitWarning, match="RANK_DEFICIENT"):
+        fit = normeq.dask.fit(X, dd.from_pandas(table[["y", "g"]], 3))
+    assert fit.aliased.tolist() == [[False, False, True, False]] * 2
+    assert "total" in str(fit.select(0).summary())
+    with pytest.raises(ValueError, match="y has the columns"):
+        fit.score(X, table[["g", "y"]])
+    lazy_X = da.from_array(table[["a"]].to_numpy(), 70)
+    with pytest.raises(ValueError, match="y has the columns"):
+        normeq.dask.fit(lazy_X, table[["y", "g"]]).score(table[["a"]], table[["g", "y"]])
+    large = table[["a"]].assign(stamp=2**60 + 100 * np.arange(n))
+    with pytest.warns(normeq.FitWarning):
+        lazy, eager = (
+            normeq.dask.fit(large, da.from_array(table.y.to_numpy(), 70)),
+            normeq.fit(large, table.y),
+        )
+    assert lazy.status == eager.status != normeq.Status.OK
+
+
+def test_a_design_in_memory_beside_any_lazy_argument():
+    (X, y), w = problem(n=n, targets=(3,)), some_weights(n)
+    expected = normeq.fit(X, y, weights=w)
+    assert_same_fit(normeq.dask.fit(X, da.from_array(y, (n, 1)), weights=w), expected, 1e-11)
+    assert_same_fit(normeq.dask.fit(X.tolist(), y, weights=da.from_array(w, 60)), expected, 1e-11)
+    with pytest.raises(TypeError, match=r"use normeq\.fit"):
+        normeq.dask.fit(X, y)
+
+
+def test_chunked_data_arrays_are_checked_by_their_labels(table):
+    xr = pytest.importorskip("xarray")
+    y = xr.DataArray(table.y.rename_axis("time")).chunk(70)
+    for X in (xr.DataArray(table[["a"]].rename_axis("time")), dd.from_pandas(table[["a"]], 3)):
+        assert_same_fit(normeq.dask.fit(X, y), normeq.fit(table.a, table.y), 1e-11)
+        with pytest.raises(ValueError, match="different indexes"):
+            normeq.dask.fit(X, y[::-1])
+
+
 def test_a_cluster_moves_only_moments_and_survives_a_lost_worker(tmp_path):
     marker = tmp_path / "lost"
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.dataset
 import pytest
 import scipy.sparse
 
@@ -134,9 +135,69 @@ def test_a_data_array_in_memory_is_an_array():
 def test_the_advice_for_a_chunked_data_array_works():
     xr = pytest.importorskip("xarray")
     lazy = xr.DataArray(X).chunk(7), xr.DataArray(y).chunk(7)
-    with pytest.raises(TypeError, match=re.escape("normeq.dask.fit(X.data, y.data)")):
+    with pytest.raises(TypeError, match=re.escape("Use normeq.dask.fit")):
         normeq.fit(*lazy)
-    assert_same_fit(normeq.dask.fit(*(a.data for a in lazy)), normeq.fit(X, y), 1e-12)
+    assert_same_fit(normeq.dask.fit(*lazy), normeq.fit(X, y), 1e-12)
+    assert_same_fit(normeq.fit(*(a.compute() for a in lazy)), normeq.fit(X, y), 1e-12)
+
+
+@pytest.mark.parametrize("fit", [normeq.fit, normeq.dask.fit])
+@pytest.mark.parametrize(
+    ("lazy", "loader"),
+    [
+        (pl.from_pandas(FRAME).lazy(), "collect"),
+        (pyarrow.dataset.dataset(pa.table(FRAME)), "to_table"),
+    ],
+)
+def test_the_advice_for_other_lazy_tables_works(fit, lazy, loader):
+    with pytest.raises(TypeError, match=re.escape(f".{loader}() and use normeq.fit,")):
+        fit(lazy, y)
+    assert_same_fit(normeq.fit(getattr(lazy, loader)(), y), normeq.fit(X, y), 1e-13)
+
+
+def test_data_arrays_are_not_paired_against_their_labels():
+    xr = pytest.importorskip("xarray")
+    time = np.arange(N)
+    design = xr.DataArray(X, {"time": time, "variable": ["a", "b"]})
+    square = xr.DataArray(np.outer(y, time + 1), {"time": time, "variable": time})
+    series = square[:, 0]
+    fit = normeq.fit(design, square, ridge=xr.DataArray([0.0, 1], dims="penalty"))
+    assert_close(fit.coef[0, 0], normeq.fit(X, y).coef, 1e-12)
+    for changes, message in [
+        ({"y": square.T}, "'time' of X would be paired with 'variable' of y"),
+        ({"y": series[::-1]}, "different indexes along 'time'"),
+        ({"y": series.to_pandas()[::-1]}, "different indexes"),
+        ({"weights": abs(square)[:, ::-1]}, "different indexes along 'variable'"),
+        ({"cov": normeq.Cluster(design.time[::-1])}, "different indexes"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            normeq.fit(**{"X": design, "y": square} | changes)
+    with pytest.raises(ValueError, match="X has the columns"):
+        fit.predict(design[:, ::-1])
+    batch = normeq.fit(X[None], square.T[:3])
+    assert batch.residuals(design, square.T[:3]).shape == (3, N)
+    with pytest.raises(ValueError, match="different indexes"):
+        batch.residuals(design, square.T[:3, ::-1])
+
+
+@pytest.mark.parametrize("labels", [[2019, 2020], ["a", 7], [("a", 1), ("a", 2)]])
+def test_columns_with_any_labels_keep_their_order(labels):
+    frame = FRAME.set_axis(labels, axis=1)
+    fit, swapped = normeq.fit(frame, y), frame.iloc[:, ::-1]
+    assert_close(fit.predict(frame), fit.predict(X), 1e-13)
+    assert str(labels[1]) in str(fit.summary())
+    with pytest.raises(ValueError, match="X has the columns"):
+        fit.predict(swapped)
+    with pytest.raises(ValueError, match="cannot be merged"):
+        normeq.moments(frame, y) + normeq.moments(swapped, y)
+    with pytest.raises(ValueError, match="weights has the columns"):
+        normeq.fit(y, frame, weights=swapped.abs())
+
+
+def test_default_column_labels_go_by_position():
+    plain, named = normeq.fit(pd.DataFrame(X), y), normeq.fit(FRAME, y)
+    assert "x2" in str(plain.summary())
+    assert_close(plain.predict(FRAME), named.predict(pd.DataFrame(X)), 1e-13)
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,10 @@
 
 import decimal
 import functools
+import itertools
 import math
 import numbers
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -48,10 +50,19 @@ class Operand(NamedTuple):
     storage: Storage = Storage()
 
 
+class _Axis(NamedTuple):
+    """The labels of one axis of a pandas or xarray object."""
+
+    dimension: Any  # Its name, or None.
+    labels: Any  # A pandas index, or None.
+
+
 def operands(like: Array | None = None, **given: Any) -> tuple[Backend, dict[str, Operand]]:
     """The arguments as arrays of one library. `like` is an array of the fit that they are for."""
-    check_indexes(given)
     found = {name: operand_of(name, value) for name, value in given.items()}
+    paired = {name: value for name, value in given.items() if name != "ridge"}
+    if paired:
+        check_indexes(paired, found[next(iter(paired))].values.ndim, is_new=like is not None)
     arrays = {name: operand.values for name, operand in found.items()}
     if like is not None:
         arrays["the fit"] = like
@@ -108,12 +119,9 @@ def operand_of(name: str, value: Any) -> Operand:
         return value
     if value is None:
         raise TypeError(f"{name} is None, where an array is needed.")
-    if hasattr(type(value), "dims") and hasattr(type(value), "chunks"):
-        return operand_of(name, _unlabelled(name, value))
-    if hasattr(value, "__dask_graph__"):
-        raise TypeError(
-            f"{name} is a lazy dask collection. Use normeq.dask.fit, which does not load it."
-        )
+    if is_data_array(value):
+        return operand_of(name, value.data)
+    _refuse_unloaded(name, value)
     if hasattr(value, "todense") or getattr(value, "is_sparse", False) is True:
         raise TypeError(f"{name} is sparse. Make it dense first, as with .toarray().")
     if array_api_compat.is_array_api_obj(value) and not isinstance(value, np.ndarray | np.generic):
@@ -125,44 +133,128 @@ def operand_of(name: str, value: Any) -> Operand:
     return _narrowed(operand, np.float64) if operand.values.dtype.itemsize > 8 else operand
 
 
-def column_names(X: Any) -> tuple[str, ...] | None:
-    """The names of a frame's columns, if they are all text."""
-    if type(X) is np.ndarray or getattr(X, "ndim", 2) == 1:
+def is_data_array(value: Any) -> bool:
+    """Whether the value is a `DataArray` or a `Variable` of xarray."""
+    return hasattr(type(value), "dims") and hasattr(type(value), "get_axis_num")
+
+
+def column_names(X: Any) -> tuple[Any, ...] | None:
+    """The labels of a frame's columns, unless they are just their positions."""
+    labels = column_labels(X)
+    return None if labels is None or labels == tuple(range(len(labels))) else labels
+
+
+def column_labels(X: Any) -> tuple[Any, ...] | None:
+    """The labels of a frame's columns, or the text along the last axis of a `DataArray`."""
+    if type(X) is np.ndarray or getattr(X, "ndim", 2) < 2:
         return None
-    names = getattr(X, "column_names" if _library(X) == "pyarrow" else "columns", None)
-    return (
-        None if names is None or not all(isinstance(name, str) for name in names) else tuple(names)
-    )
+    if is_data_array(X):
+        labels = row_index(X, -1)
+        return tuple(labels) if labels is not None and labels.inferred_type == "string" else None
+    labels = getattr(X, "column_names" if _library(X) == "pyarrow" else "columns", None)
+    return None if labels is None else tuple(labels)
 
 
-def check_indexes(given: dict[str, Any]) -> None:
-    """Refuse pandas objects whose rows may not correspond."""
-    labelled = [
-        (name, v.index)
-        for name, v in given.items()
-        if _library(v) == "pandas" and hasattr(v, "index")
-    ]
-    for name, index in labelled[1:]:
-        if not index.equals(labelled[0][1]):
-            raise ValueError(
-                f"{labelled[0][0]} and {name} have different indexes, so their rows may not "
-                "correspond. Align them, or pass .to_numpy() to pair rows by position."
-            )
+def row_axis(design_ndim: int, ndim: int) -> int:
+    """Where the rows are in an argument of `ndim` axes, beside an X of `design_ndim`."""
+    return max(min(design_ndim - 2, ndim - 1), 0)
 
 
-def _unlabelled(name: str, value: Any) -> Any:
-    """The array inside an xarray object."""
-    if hasattr(value, "data_vars"):
+def row_index(value: Any, axis: int) -> Any:
+    """The index of a pandas object, or the coordinates along an axis of a `DataArray`, or None."""
+    if is_data_array(value):
+        return getattr(value, "indexes", {}).get(value.dims[axis])
+    return getattr(value, "index", None) if _library(value) == "pandas" else None
+
+
+def check_indexes(given: dict[str, Any], ndim: int | None = None, *, is_new: bool = False) -> None:
+    """Refuse arguments whose labels say that their entries may not correspond.
+
+    The first argument is the design, of `ndim` axes. If the rows are new to a fit, the others
+    may have batch axes that the design lacks.
+    """
+    if all(type(value) is np.ndarray for value in given.values()):
+        return
+    (first, X), *others = given.items()
+    ndim = getattr(X, "ndim", None) if ndim is None else ndim
+    # Each argument's axes, by their distance from its rows. The columns of X pair with nothing.
+    axes = {first: _axes(X, row_axis(ndim or 0, ndim or 0))}
+    axes[first].pop(1, None)
+    for name, value in others:
+        axes[name] = _axes(value, _rows_in(value, X, ndim, is_new) if is_data_array(value) else 0)
+    for (a, of_a), (b, of_b) in itertools.combinations(axes.items(), 2):
+        for place in sorted(of_a.keys() & of_b.keys(), key=abs):
+            _check_axes(a, b, of_a[place], of_b[place], "entries" if place else "rows")
+    targets, weights = (column_labels(given.get(name)) for name in ("y", "weights"))
+    if targets and weights and targets != weights and set(targets) == set(weights):
+        raise ValueError(
+            f"weights has the columns {weights}, but those of y are {targets}. Select them in "
+            "one order."
+        )
+
+
+def _rows_in(array: Any, X: Any, design_ndim: int | None, is_new: bool) -> int:
+    """The axis of a `DataArray` that is paired with the rows of X."""
+    if design_ndim is None:
+        design_ndim = np.ndim(X.values if isinstance(X, Operand) else X)
+    least = row_axis(design_ndim, array.ndim)
+    if not is_new or not design_ndim:
+        return least
+    own = row_axis(design_ndim, design_ndim)
+    n = np.shape(X.values if isinstance(X, Operand) else X)[own]
+    places = [i for i in range(least, array.ndim) if array.shape[i] == n]
+    named = [i for i in places if is_data_array(X) and array.dims[i] == X.dims[own]]
+    return (*named, *places, least)[0]
+
+
+def _axes(value: Any, rows: int) -> dict[int, _Axis]:
+    """The labelled axes, by their distance from that of the rows."""
+    if not is_data_array(value):
+        index = row_index(value, rows)
+        return {} if index is None else {0: _Axis(None, index)}
+    return {
+        # xarray calls axes that were given no name dim_0, dim_1 and so on.
+        i - rows: _Axis(None if re.fullmatch(r"dim_\d+", str(dim)) else dim, row_index(value, i))
+        for i, dim in enumerate(value.dims)
+        if i == rows or value.shape[i] != 1  # An axis of size 1 broadcasts.
+    }
+
+
+def _check_axes(a: str, b: str, of_a: _Axis, of_b: _Axis, things: str) -> None:
+    if None not in (of_a.dimension, of_b.dimension) and of_a.dimension != of_b.dimension:
+        raise ValueError(
+            f"The dimension {of_a.dimension!r} of {a} would be paired with {of_b.dimension!r} of "
+            f"{b}. Transpose or rename them, or pass .data to pair {things} by position."
+        )
+    if of_a.labels is not None and of_b.labels is not None and not of_a.labels.equals(of_b.labels):
+        dimension = of_a.dimension or of_b.dimension
+        along = "" if dimension is None else f" along {dimension!r}"
+        raise ValueError(
+            f"{a} and {b} have different indexes{along}, so their {things} may not correspond. "
+            f"Align them, or pass {'.data' if along else '.to_numpy()'} on "
+            f"{a if of_a.dimension else b} to pair {things} by position."
+        )
+
+
+def _refuse_unloaded(name: str, value: Any) -> None:
+    """Refuse what only describes data, or holds several arrays."""
+    library, kind = _library(value), type(value)
+    if hasattr(kind, "data_vars"):
         raise TypeError(
             f"{name} is a Dataset. Pass one of its variables, or stack them as columns with "
             '.to_dataarray().transpose(..., "variable").'
         )
-    if value.chunks is not None:
+    if hasattr(value, "__dask_graph__"):
         raise TypeError(
-            f"{name} is a chunked DataArray. Pass the dask arrays inside to normeq.dask.fit, which "
-            "does not load them, as in normeq.dask.fit(X.data, y.data). Or call .compute() first."
+            f"{name} is backed by dask. Use normeq.dask.fit to fit it without loading it. "
+            "Anywhere else, call .compute() first."
         )
-    return value.data
+    loaders = {"polars": ("collect",), "pyarrow": ("to_table", "read_all")}.get(library, ())
+    if loader := next((method for method in loaders if hasattr(kind, method)), None):
+        raise TypeError(
+            f"{name} is a lazy {library} {kind.__name__}. Load it with .{loader}() and use "
+            "normeq.fit, or pass its batches to normeq.fit_chunks as (X, y) pairs."
+        )
 
 
 def _as_numpy(name: str, value: Any) -> tuple[Array, Array | None]:

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from ._arrays import operand_of
+from ._arrays import column_names, operand_of
 from ._backend import NUMPY, Backend
-from ._codes import with_key
+from ._codes import read_codes, with_key
 from ._core import sandwich
 from ._core.inference import Fitted
 from ._core.regress import with_meat
 from ._core.rows import Rows
 from ._core.solve import Model, Solution
 from ._core.source import SUM
-from ._covariance import NeweyWest, key_of, keyed
+from ._covariance import Cluster, NeweyWest, key_of, keyed
 from ._extras import extra
 from ._inputs import read_data
 from ._options import Keywords, Options, read_options
@@ -43,21 +43,22 @@ def fit(X: Any, y: Any, **options: Unpack[Keywords]) -> Fit:
     A robust `cov` makes a second pass, and up to three more where rounding would show.
 
     Args:
-        X: A dask array, frame or series, in any chunks. Shapes are as for `normeq.fit`.
-        y: Likewise, or an array in memory. Its chunks need not match those of X.
-        **options: Those of `normeq.fit`. Weights, cluster codes and times may be dask
-            collections too; codes and times have one axis.
+        X: A dask array, frame or series in any chunks, a chunked `DataArray`, or data in memory.
+            Shapes are as for `normeq.fit`.
+        y: Likewise. Its chunks need not match those of X, but an index must, if both have one.
+        **options: Those of `normeq.fit`. Weights, cluster codes and times may be lazy too, and at
+            least one argument must be. Codes and times have one axis.
 
     Returns:
         A `Fit` of NumPy arrays.
     """
     checked = read_options(**options)
-    if not is_dask_collection(X):
-        raise TypeError(f"X is a {type(X).__name__}, not a dask collection. Use normeq.fit.")
-    key = key_of(checked.cov)
-    if getattr(key, "ndim", 1) > 1:
-        raise ValueError("With dask, cluster codes and times must have one axis, that of the rows.")
-    over_chunks = mapper({"X": X, "y": y, "weights": checked.weights, "The codes or times": key})
+    if X is None or y is None:
+        raise TypeError(f"{'X' if X is None else 'y'} is None, where an array is needed.")
+    key, key_name = key_of(checked.cov), "codes" if isinstance(checked.cov, Cluster) else "time"
+    if key is not None:
+        _check_key(key_name, key)
+    over_chunks = mapper({"X": X, "y": y, "weights": checked.weights, key_name: key})
     light = checked._replace(weights=None, ridge=None, cov=keyed(checked.cov, None))
 
     def total(function: Callable[..., Any], combine: Callable[[Any, Any], Any], *args: Any) -> Any:
@@ -67,13 +68,23 @@ def fit(X: Any, y: Any, **options: Unpack[Keywords]) -> Fit:
             parts = [merge(combine, parts[i : i + _FAN_IN]) for i in range(0, len(parts), _FAN_IN)]
         return parts[0].compute()
 
-    result = total(_moments, operator.add)._fit(checked.model, checked.ridge)
+    merged = total(_moments, operator.add)
+    named = replace(merged, _columns=column_names(X), _target_names=column_names(y))
+    result = named._fit(checked.model, checked.ridge)
     if checked.model.cov == "classical":
         return result
     axis = len(result.shape) - result._layout.target_axes
     s = with_one_target_axis(NUMPY, result._fitted.solution, axis, result.shape[axis:])
     fitted = NUMPY.run(_robust, _Passes(total), result._fitted.model, s)
     return replace(result, _fitted=with_target_axes(NUMPY, fitted, axis, result.shape[axis:]))
+
+
+def _check_key(name: str, key: Any) -> None:
+    """Refuse codes or times that no chunk could use, before any is read."""
+    if not is_dask_collection(key):
+        key = read_codes(NUMPY, name, key, None, np.empty(0), relative=name == "time")
+    if getattr(key, "ndim", 1) > 1:
+        raise ValueError("With dask, cluster codes and times must have one axis, that of the rows.")
 
 
 def _moments(options: Options, X: Any, y: Any, w: Any, key: Any) -> Moments:
@@ -128,7 +139,7 @@ def _rows(options: Options, X: Any, y: Any, w: Any, key: Any) -> Rows:
     rows = with_key(NUMPY, read_data(X, y, w, options.missing).rows, keyed(options.cov, key), X)
     if isinstance(options.cov, NeweyWest) and rows.key is not None:
         # Periods are counted from each chunk's first, and must be comparable between chunks.
-        times = operand_of("time", key).values
-        known = times[~np.isnan(times)]
+        times, mask, _ = operand_of("time", key)
+        known = times[~(np.isnan(times) | (False if mask is None else mask))]
         rows = replace(rows, key=rows.key + (int(known.min()) if known.size else 0))
     return rows.with_a_row(NUMPY)
