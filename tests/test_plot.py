@@ -1,5 +1,7 @@
 """What the figures hold."""
 
+import json
+
 import pandas as pd
 import pytest
 
@@ -70,3 +72,12 @@ def test_coefficients_show_intervals_and_rolling_bands():
     assert_close(band.y[:31], rolling.infer().lower[9:, 2], 0)
     with pytest.raises(ValueError, match=r"select\(\) one"):
         normeq.plot.plane(rolling, X, y)
+
+
+def test_a_rolling_band_keeps_its_dates():
+    X, y = problem(n=20)
+    days = pd.date_range("2020-01-01", periods=20, unit="ns")
+    data = pd.DataFrame({"x": X[:, 0], "y": y, "day": days})
+    figure = normeq.plot.coefficients(normeq.frame.fit(data, "y ~ x", window=10, order_by="day"))
+    band = json.loads(figure.to_json(engine="json"))["data"][0]
+    assert str(band["x"][0]).startswith("2020-01-10")

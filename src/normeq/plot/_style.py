@@ -19,6 +19,8 @@ def band(x: Array, lower: Array, upper: Array, colour: str) -> go.Scatter:
     """One polygon for each stretch that has an interval."""
     known = np.flatnonzero(np.isfinite(lower + upper))
     stretches = np.split(known, np.flatnonzero(np.diff(known) > 1) + 1)
+    if x.dtype.kind == "M":  # In a list, plotly 6.1 writes nanosecond dates as integers.
+        x = x.astype("datetime64[us]").astype(object)
     places = [place for i in stretches for place in (*x[i], *x[i[::-1]], None)]
     heights = [height for i in stretches for height in (*lower[i], *upper[i[::-1]], None)]
     fill = "rgba({}, {}, {}, 0.2)".format(*hex_to_rgb(colour))
