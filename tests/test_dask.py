@@ -176,6 +176,8 @@ def test_a_design_in_memory_beside_any_lazy_argument():
     assert_same_fit(normeq.dask.fit(X.tolist(), y, weights=da.from_array(w, 60)), expected, 1e-11)
     with pytest.raises(TypeError, match=r"use normeq\.fit"):
         normeq.dask.fit(X, y)
+    with pytest.raises(TypeError, match="y is a dask Delayed"):
+        normeq.dask.fit(X, da.from_array(y).to_delayed()[0, 0])
 
 
 def test_chunked_data_arrays_are_checked_by_their_labels(table):

@@ -70,7 +70,7 @@ def _read(name: str, value: Any) -> Any:
         return value.copy().compute_chunk_sizes() if np.isnan(value.size) else value
     if isinstance(value, dd.DataFrame | dd.Series):
         return value.to_series() if isinstance(value, dd.Index) else value
-    if is_dask_collection(value) and not hasattr(value, "data_vars"):
+    if is_dask_collection(value) and not hasattr(type(value), "data_vars"):
         raise TypeError(
             f"{name} is a dask {type(value).__name__}, where an array, a frame or a series is "
             "needed. Convert it to one, or call .compute() first."
