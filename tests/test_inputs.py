@@ -194,6 +194,28 @@ def test_columns_with_any_labels_keep_their_order(labels):
         normeq.fit(y, frame, weights=swapped.abs())
 
 
+def test_default_column_labels_in_another_order_are_refused():
+    plain = pd.DataFrame(X)
+    swapped = plain[plain.columns[::-1]]
+    for first, second in ((plain, swapped), (swapped, plain), (X, swapped)):
+        with pytest.raises(ValueError, match="columns"):
+            normeq.fit(first, y).predict(second)
+        with pytest.raises(ValueError, match="columns"):
+            normeq.fit_chunks([(first, y), (second, y)])
+
+
+def test_the_labels_of_a_batched_y_are_not_taken_for_targets():
+    batch, ys = np.stack([X, 2 * X]), pd.DataFrame([y, -y], columns=100 + np.arange(N))
+    fit = normeq.fit(batch, ys)
+    assert_close(fit.residuals(batch[:, :5], ys.iloc[:, :5]), fit.residuals(batch, ys)[:, :5], 1e-9)
+
+
+def test_lazy_codes_are_told_to_be_loaded():
+    codes = pytest.importorskip("dask.array").from_array(np.arange(N) % 3)
+    with pytest.raises(TypeError, match="backed by dask"):
+        normeq.fit(X, y, cov=normeq.Cluster(codes))
+
+
 def test_default_column_labels_go_by_position():
     plain, named = normeq.fit(pd.DataFrame(X), y), normeq.fit(FRAME, y)
     assert "x2" in str(plain.summary())

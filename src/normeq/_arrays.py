@@ -33,6 +33,10 @@ _REMEDIES = {
 }
 
 
+class NotRealError(TypeError):
+    """An argument holds something other than real numbers."""
+
+
 class Storage(NamedTuple):
     """What an array's type no longer tells of the values that it was converted from."""
 
@@ -153,6 +157,15 @@ def column_labels(X: Any) -> tuple[Any, ...] | None:
         return tuple(labels) if labels is not None and labels.inferred_type == "string" else None
     labels = getattr(X, "column_names" if _library(X) == "pyarrow" else "columns", None)
     return None if labels is None else tuple(labels)
+
+
+def columns_differ(a: tuple[Any, ...] | None, b: tuple[Any, ...] | None) -> bool:
+    """Whether two sets of labels contradict each other. None stands for the positions."""
+    if a is not None and b is not None:
+        return a != b
+    labels = a or b or ()
+    positions = tuple(range(len(labels)))
+    return labels != positions and set(labels) == set(positions)
 
 
 def row_axis(design_ndim: int, ndim: int) -> int:
@@ -444,9 +457,9 @@ def _narrowed(operand: Operand, dtype: DType) -> Operand:
     return Operand(values, operand.mask, storage)
 
 
-def _not_real(name: str, kind: str) -> TypeError:
+def _not_real(name: str, kind: str) -> NotRealError:
     verb = "is" if kind == "complex" else "holds"
-    return TypeError(f"{name} {verb} {kind}, where real numbers are needed. {_REMEDIES[kind]}")
+    return NotRealError(f"{name} {verb} {kind}, where real numbers are needed. {_REMEDIES[kind]}")
 
 
 def _library(value: Any) -> str:

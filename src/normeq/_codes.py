@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import check_indexes, operand_of
+from ._arrays import NotRealError, check_indexes, operand_of
 from ._backend import Array, Backend, backend_of
 from ._core.rows import Rows
 from ._core.source import Plan
@@ -24,7 +24,7 @@ def read_codes(
     check_indexes({"X": X, name: given})
     try:
         values, mask, storage = operand_of(name, given)
-    except TypeError as error:
+    except NotRealError as error:
         raise TypeError(
             f"{name} must hold integers. For labels or dates, pass "
             f"np.unique({name}, return_inverse=True)[1], or use normeq.frame.fit."

@@ -5,7 +5,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ._arrays import Operand, column_names, exact_below, float_type, operands, rounding
+from ._arrays import (
+    Operand,
+    column_labels,
+    column_names,
+    columns_differ,
+    exact_below,
+    float_type,
+    operands,
+    rounding,
+)
 from ._backend import Array, Backend, DType, Shape, tree_map
 from ._core.casting import Cast, PerColumn
 from ._core.rows import Rows
@@ -55,7 +64,7 @@ def read_data(
     xp, given = operands(*like, X=X, y=y, **{n: a for n, a in optional.items() if a is not None})
     seen = {name: tuple(operand.values.shape) for name, operand in given.items()}
     x_shape = _design_shape(seen["X"]) if fitted is None else _new_shape(X, seen["X"], fitted)
-    if fitted is not None:
+    if fitted is not None and fitted.targets:
         _check_names("y", y, fitted.target_names)
     y_shape, targets = _target_shape(seen, x_shape, fitted)
     x, y = _reshaped(xp, given["X"], x_shape), _reshaped(xp, given["y"], y_shape)
@@ -121,7 +130,8 @@ def _over_targets(choose: Callable[[tuple[float, ...]], float], values: PerColum
 
 def _check_names(name: str, value: Any, fitted: tuple[str, ...] | None) -> None:
     """Refuse a frame whose columns are not those that were fitted."""
-    if fitted is not None and (names := column_names(value)) not in (None, fitted):
+    if (names := column_labels(value)) and columns_differ(column_names(value), fitted):
+        fitted = fitted or tuple(range(len(names)))
         raise ValueError(
             f"{name} has the columns {names}, but the fit's are {fitted}. Select those, in "
             "that order, or pass .to_numpy() to go by position."

@@ -7,7 +7,7 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
-from ._arrays import column_names, operands
+from ._arrays import column_names, columns_differ, operands
 from ._backend import Array, Shape, backend_of, record, register_records, static, tree_map
 from ._core import moments as core
 from ._core.casting import Cast, PerColumn, by_column, charge_for_cast, merged_cast
@@ -136,7 +136,7 @@ def _shared_names(
     kind: str, a: tuple[str, ...] | None, b: tuple[str, ...] | None
 ) -> tuple[str, ...] | None:
     """The names of the columns or targets of two chunks. A chunk without any goes by position."""
-    if None not in (a, b) and a != b:
+    if columns_differ(a, b):
         raise ValueError(
             f"Moments of the {kind} {a} and of {b} cannot be merged. "
             f"Select the same {kind} from each chunk, in one order."
@@ -174,7 +174,7 @@ def moments(
         _missing=missing,
         _extended=model.extended,
         _columns=column_names(X),
-        _target_names=column_names(y),
+        _target_names=column_names(y) if data.targets else None,
         _x_rounding=data.x_rounding,
         _y_rounding=data.y_rounding,
     )
