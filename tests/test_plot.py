@@ -74,9 +74,25 @@ def test_coefficients_show_intervals_and_rolling_bands():
         normeq.plot.plane(rolling, X, y)
 
 
-def test_a_rolling_band_keeps_its_dates():
+@pytest.mark.parametrize(
+    ("plot", "formula", "options", "advice"),
+    [
+        ("diagnostics", "y + u ~ x", {}, "such as 'y', by itself"),
+        ("diagnostics", "y ~ x", {"window": 8}, "without window"),
+        ("plane", "y ~ x", {"by": "g"}, "without by"),
+    ],
+)
+def test_a_model_of_many_fits_is_told_to_fit_one(plot, formula, options, advice):
+    X, y = problem(n=40)
+    data = pd.DataFrame({"x": X[:, 0], "u": X[:, 1], "y": y, "g": ["a", "b"] * 20})
+    with pytest.raises(ValueError, match=advice):
+        getattr(normeq.plot, plot)(normeq.frame.fit(data, formula, **options), data)
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_a_rolling_band_keeps_its_dates(zone):
     X, y = problem(n=20)
-    days = pd.date_range("2020-01-01", periods=20, unit="ns")
+    days = pd.date_range("2020-01-01", periods=20, unit="ns", tz=zone)
     data = pd.DataFrame({"x": X[:, 0], "y": y, "day": days})
     figure = normeq.plot.coefficients(normeq.frame.fit(data, "y ~ x", window=10, order_by="day"))
     band = json.loads(figure.to_json(engine="json"))["data"][0]

@@ -86,7 +86,10 @@ def _laid_out(fit: Any, names: Any) -> tuple[Fit, list[str], list[str], tuple[st
         ]
         time = None
         if roles.is_rolling and roles.order_by is not None:
-            time = str(roles.order_by), stats.get_column(roles.order_by).to_numpy()
+            column = stats.get_column(roles.order_by)
+            if getattr(column.dtype, "time_zone", None):  # NumPy would show the time in UTC.
+                column = column.dt.replace_time_zone(None)
+            time = str(roles.order_by), column.to_numpy()
         elif roles.is_rolling:
             time = "row", np.arange(len(stats)) // len(roles.response.names)
         fit, names = fit.fit, roles.predictors.names if names is None else names

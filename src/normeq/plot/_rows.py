@@ -51,7 +51,7 @@ def plane(
     """
     data = _read(fit, X, y, names, None, None)
     if data.groups is not None:
-        raise ValueError("A plane shows one fit. select() a group's, and pass that group's rows.")
+        raise ValueError("A plane shows one fit. Fit one group's rows without by, and pass those.")
     axes = [
         _position(data.names, c)
         for c in (range(len(data.names))[:2] if columns is None else columns)
@@ -158,9 +158,19 @@ def diagnostics(
 def _read(fit: Any, X: Any, y: Any, names: Any, weights: Any, groups: Any) -> _Data:
     response = getattr(y, "name", None) or "y"
     if not isinstance(fit, Fit):
+        if fit._roles.is_rolling:
+            raise ValueError(
+                "This shows one fit, and a rolling model has many. Fit one window's rows without "
+                "window, or see them all with plot.coefficients."
+            )
+        if len(responses := fit._roles.response.names) > 1:
+            raise ValueError(
+                f"This shows one response, and the model has {len(responses)}. Fit the one to "
+                f"show, such as {responses[0]!r}, by itself."
+            )
         X, y, weights, groups = fit.arrays(X).values()
         names = fit._roles.predictors.names if names is None else names
-        fit, response = fit.fit, fit._roles.response.names[0]
+        fit, response = fit.fit, responses[0]
     if math.prod(fit.shape[groups is not None :]) > 1 or fit._layout.kind == "rolling":
         raise ValueError(f"This shows one fit, and these have shape {fit.shape}. select() one.")
     xp, rows, *_ = read_data(X, y, weights, "propagate")
