@@ -111,6 +111,170 @@ def test_a_missing_value_costs_its_row_and_becomes_no_number_or_level(kept, term
     assert_design(model, kept(GAPS), table.y, table[["Intercept", "term"]])
 
 
+TYPED = WHOLE[["y", "z", "g", "count"]].assign(
+    x=GAPS.x,
+    ym=202000 + WHOLE["count"],
+    small=np.int8(40 * WHOLE["count"]),
+    bits=np.uint8(WHOLE["count"]),
+    f32=np.float32(WHOLE["count"] / 10),
+    b=WHOLE.u > 0,
+    kn=WHOLE["count"].astype("Int64").mask(GAPS.p.isna()),
+    bn=(WHOLE.u > 0).astype("boolean").mask(GAPS.u.isna()),
+)
+KN, BN = TYPED["count"].mask(GAPS.p.isna()), (WHOLE.u > 0).astype(float).mask(GAPS.u.isna())
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        *("C(ym.astype(str).str[-2:])", "I(count.astype(str) == '2')", "I(bits & 1)"),
+        *("C((ym % 100).astype(str))", "I((count + 1) & 2)", "np.gcd(count, 2)"),
+        *("I(f32 > 0.2)", "I(f32 == 0.1)", "I(f32 * 10 > 2)", "I(abs(f32) <= 0.2)"),
+        *("f32.between(0.1, 0.2)", "f32.replace(0.1, 5)", "C(f32.astype(str))"),
+        *("I(x.isna() | (x > 0))", "I(x.notna() & (x > 0))", "x.where(x.notna(), 0)"),
+        *("np.logical_or(np.isnan(x), x > 0)", "x.mask(x > 0, 2)"),
+    ],
+)
+def test_expressions_see_columns_in_their_own_types(kept, term):
+    y, X = formulaic.model_matrix(f"y ~ {term}", TYPED)
+    model = normeq.frame.fit(kept(TYPED), f"y ~ {term}")
+    assert model.terms == list(X.columns)
+    assert_design(model, kept(TYPED), y, X)
+
+
+@pytest.mark.parametrize(
+    ("term", "column"),
+    [
+        ("I(small * small)", 1600.0 * WHOLE["count"] ** 2),
+        ("I(small * small > 2000)", WHOLE["count"] > 1),
+        ("I(bits - 2)", WHOLE["count"] - 2),
+        ("np.log(small ** 12)", 12 * np.log(40.0 * WHOLE["count"])),
+        ("np.log(np.power(small, 12))", 12 * np.log(40.0 * WHOLE["count"])),
+        ("np.log(small.pow(12))", 12 * np.log(40.0 * WHOLE["count"])),
+        ("I(count ** (-1))", 1 / WHOLE["count"]),
+        ("I(f32 ** 3)", TYPED.f32.astype(float) ** 3),
+        ("I(kn & 1)", KN % 2),
+        ("I(kn.astype(str) == '2')", (KN == 2)[KN.notna()]),
+        ("I(lag(count).astype(str) == '2')", (WHOLE["count"].shift() == 2)[1:]),
+        ("kn.astype(int)", KN),
+        ("kn.fillna(kn.mean())", KN.fillna(KN.mean())),
+        ("kn.apply(lambda v: 1 if v > 1 else 0)", (KN > 1)[KN.notna()]),
+        ("np.where(np.isnan(kn), 0, kn)", KN.fillna(0)),
+        ("np.where(kn > 1, kn, 0)", KN.mask(KN == 1, 0)),
+        ("I(kn - np.mean(kn))", KN - KN.mean()),
+        ("I(z * np.mean(kn.astype(float)))", (WHOLE.z * KN.mean())[KN.notna()]),
+        ("center(kn)", KN - KN.mean()),
+        ("center(bn)", BN - BN.mean()),
+        ("bn.rolling(3).mean()", BN.rolling(3).mean()),
+        ("bn.fillna(False)", BN.fillna(0)),
+        ("bn.fillna(0.5)", BN.fillna(0.5)),
+        ("bn.fillna(False):z", BN.fillna(0) * WHOLE.z),
+        ("I(~bn.fillna(False))", 1 - BN.fillna(0)),
+        ("I(bn.fillna(False) & (z > 0))", BN.fillna(0) * (WHOLE.z > 0)),
+        ("I(bn & (z > 0))", BN.where(WHOLE.z > 0, 0)),
+        ("I(bn | (z > 0))", BN.mask(WHOLE.z > 0, 1)),
+        ("(x > 0).fillna(False)", GAPS.x > 0),
+        ("I(lag(b) - b)", (WHOLE.u > 0).astype(float).diff(-1).shift()),
+        ("I(lag(b) + b.shift(2) > 1)", ((WHOLE.u > 0).rolling(2).sum().shift() > 1)[2:]),
+        ("I(~lag(b))", (WHOLE.u.shift() <= 0)[1:]),
+        ("I(~b.shift().fillna(False))", ~(WHOLE.u.shift() > 0)),
+        ("x.where(x > 0, 0)", GAPS.x.clip(lower=0)),
+        ("z.mask(cond=x > 0, other=2)", WHOLE.z.mask(GAPS.x > 0, 2)[GAPS.x.notna()]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_integers_and_truth_values_give_the_column_made_by_hand(kept, term, column):
+    table = pd.DataFrame({"y": TYPED.y, "Intercept": 1.0, "term": column.astype(float)}).dropna()
+    model = normeq.frame.fit(kept(TYPED), f"y ~ {term}")
+    assert model.terms == ["Intercept", term]
+    assert_design(model, kept(TYPED), table.y, table[["Intercept", "term"]])
+
+
+@pytest.mark.parametrize("rows", [TYPED.index, TYPED.index[BN.isna()]], ids=["some", "all"])
+def test_a_truth_value_that_had_no_nulls_in_the_fit_may_have_them_later(kept, rows):
+    model = normeq.frame.fit(kept(TYPED.dropna()), "y ~ I(~bn.fillna(False))")
+    by_hand = TYPED.assign(off=1 - BN.fillna(0))
+    expected = smf.ols("y ~ off", by_hand.dropna()).fit().predict(by_hand.loc[rows])
+    assert_close(np.asarray(model.predict(kept(TYPED.loc[rows])), float), expected, 1e-11)
+
+
+TOKYO = pd.to_datetime(WHOLE["count"], unit="D").dt.tz_localize("Asia/Tokyo")
+
+
+@pytest.mark.parametrize(
+    ("column", "term", "level"),
+    [
+        (TYPED.f32, "C(v)", "0.3"),
+        (TYPED.f32, "C(lag(v))", "0.3"),
+        (TYPED.f32, "C(v, levels=[0.3, 0.2, 0.1])", "0.1"),
+        (TYPED.kn, "C(v.astype(int))", "3"),
+        (TYPED.kn, "C(v + 1)", "4"),
+        (TYPED.bn, "C(lag(v))", "True"),
+        (TOKYO, "C(v)", "1970-01-04 00:00:00+09:00"),
+        (TOKYO.mask(GAPS.x.isna()), "C(v)", "1970-01-04 00:00:00+09:00"),
+        (TOKYO.dt.date.mask(GAPS.x.isna()), "C(v)", "1970-01-04"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_level_is_named_as_its_value_prints(kept, column, term, level):
+    data = kept(WHOLE[["y"]].assign(v=column))
+    model = normeq.frame.fit(data, f"y ~ {term}")
+    assert model.terms[-1] == f"{term}[T.{level}]"
+    assert np.isfinite(np.asarray(model.predict(data), float)).sum() == model.fit.n_obs
+
+
+def test_a_type_or_a_function_is_not_taken_for_an_absent_column():
+    for term in ("C(g.astype(int))", "g.apply(abs)", "np.asarray(g, dtype=float)"):
+        with pytest.raises((TypeError, ValueError), match="cannot be evaluated") as caught:
+            normeq.frame.fit(WHOLE, f"y ~ {term}")
+        assert "no column" not in str(caught.value)
+
+
+def test_the_default_base_is_a_level_that_every_response_has(kept):
+    data = WHOLE.assign(y=WHOLE.y.mask(WHOLE.g == "a"))
+    model = normeq.frame.fit(kept(data), "y + u ~ g")
+    assert model.terms == ["Intercept", "g[T.a]", "g[T.c]"]
+    y = smf.ols("y ~ g", data.dropna()).fit().params
+    u = smf.ols("u ~ C(g, Treatment('b'))", data).fit().params
+    expected = [y["Intercept"], np.nan, y["g[T.c]"], *u]
+    assert_close(np.asarray(model.table()["estimate"], float), expected, 1e-11)
+
+
+def test_responses_that_share_no_level_show_no_false_contrast():
+    data = WHOLE.assign(y=WHOLE.y.mask(WHOLE.g == "a"), u=WHOLE.u.where(WHOLE.g == "a"))
+    assert np.isnan(normeq.frame.fit(data, "y + u ~ g").fit.coef).all()
+
+
+@pytest.mark.parametrize("change", [{"p": 0.0}, {"y": np.nan}], ids=["weight", "response"])
+def test_a_level_of_rows_that_were_left_out_gives_nan(kept, change):
+    data = pd.concat([WHOLE[:4].assign(g="zz", **change), WHOLE[4:]])
+    model = normeq.frame.fit(kept(data), "y ~ g + x", weights="p")
+    theirs = smf.wls("y ~ g + x", data[4:], weights=data.p[4:]).fit()
+    for ours, expected in ((model.predict, theirs.fittedvalues), (model.residuals, theirs.resid)):
+        assert_close(np.asarray(ours(kept(data)), float), expected.reindex(data.index), 1e-11)
+    lower = np.asarray(model.interval(kept(data))["lower"], float)
+    assert np.flatnonzero(np.isnan(lower)).tolist() == [0, 1, 2, 3]
+    with pytest.raises(ValueError, match="level 'zz'"):
+        model.arrays(kept(WHOLE.assign(g="zz")))
+
+
+@pytest.mark.parametrize("options", [{}, {"by": "firm"}, {"window": 30}])
+@pytest.mark.parametrize("formula", ["y ~ x", "y + u ~ lag(x) + C(g.str.upper())"])
+def test_no_rows_give_no_results(kept, formula, options):
+    model, empty = normeq.frame.fit(kept(WHOLE), formula, **options), kept(WHOLE)[:0]
+    for method in (model.predict, model.residuals, model.interval):
+        assert len(method(empty)) == 0
+    assert len(model.arrays(empty)["X"]) == 0
+
+
+def test_a_rolling_model_does_not_trust_an_index_that_was_reset():
+    for fitted, rows in ((WHOLE, WHOLE.tail(10)), (SHUFFLED, SHUFFLED)):
+        model = normeq.frame.fit(fitted, "y ~ z", window=9)
+        assert len(model.predict(rows)) == len(rows)
+        with pytest.raises(ValueError, match="nor the index"):
+            model.predict(rows.reset_index(drop=True))
+
+
 def test_hashed_columns_are_those_of_formulaic_without_the_null_rows(kept):
     y, X = formulaic.model_matrix(
         "y ~ hashed(g, 5) + hashed(count, 3) - 1", GAPS.dropna(subset=["y", "g"])
@@ -238,7 +402,8 @@ def test_windows_responses_and_given_levels_without_the_base_show_no_contrast():
     coef = normeq.frame.fit(data, "y ~ g", window=40).fit.coef
     assert np.isfinite(coef[79]).all()
     assert np.isnan(coef[-1]).all()
-    coef = normeq.frame.fit(data.assign(u=data.u.mask(data.g == "a")), "y + u ~ g").fit.coef
+    lacking = data.assign(u=data.u.mask(data.g == "a"))
+    coef = normeq.frame.fit(lacking, "y + u ~ C(g, contr.treatment('a'))").fit.coef
     assert np.isnan(coef).tolist() == [[False, False], [True, True]]
     assert np.isnan(normeq.frame.fit(data, "y ~ C(g, levels=['q', 'a', 'b'])").fit.coef).all()
 
@@ -264,6 +429,8 @@ def test_ordered_categories_keep_their_order(library):
         model = normeq.frame.fit(frame, f"y ~ {term}")
         assert model.terms[1:] == [f"{term}[T.a]", f"{term}[T.b]"]
         assert_close(model.fit.coef, smf.ols("y ~ g", data).fit().params.iloc[1:], 1e-11)
+    later = smf.ols("y ~ I(g != 'c')", data.dropna()).fit().params.iloc[1:]
+    assert_close(normeq.frame.fit(frame, "y ~ I(g > 'c')").fit.coef, later, 1e-11)
 
 
 @pytest.mark.parametrize("formula", ["y ~ x + z + total", "y ~ scale(x) + scale(z) + scale(total)"])
@@ -338,5 +505,5 @@ def test_an_empty_column_is_named(kept):
 
 
 def test_a_lazy_frame_gets_advice_that_fits_its_library():
-    with pytest.raises(TypeError, match=r"Collect it first.*fit_chunks"):
+    with pytest.raises(TypeError, match=r"Call \.collect\(\) first.*fit_chunks"):
         normeq.frame.fit(pl.from_pandas(WHOLE).lazy(), "y ~ x")

@@ -13,6 +13,7 @@ import pandas as pd
 from .._arrays import rounding_of
 from .._backend import NUMPY, Array
 from ._text import check_is_not_unparsed
+from ._values import categorical
 
 _EXACT_INTEGERS = 2**53
 _UNROUNDED = 2**20  # Rounding a float32 this small would hardly leave every value whole.
@@ -57,16 +58,21 @@ class Columns:
     def numbers(self, name: Hashable) -> Array:
         """A column that has to hold numbers, with NaN for its nulls."""
         values, is_missing = self.variable(name)
-        if values.dtype.kind not in "bf":
+        if values.dtype.kind not in "bif":
             kind = "dates or durations" if is_temporal(values) else "text or categories"
             raise TypeError(f"Column {name!r} holds {kind}, where numbers are needed.")
-        return np.where(is_missing, np.nan, values)
+        return np.where(is_missing, np.nan, values.to_numpy(float, na_value=np.nan))
 
     def labels(self, name: Hashable) -> pd.Categorical:
         """A column as categories: in their own order if they have one, and otherwise sorted."""
         column, known = self.series(name), self.complete([name])
+        values: Any = self.values(name, known)
+        if column.dtype == nw.Date:
+            values = values.astype("datetime64[D]").astype(object)
+        elif column.dtype == nw.Datetime:
+            values = _temporal(column, values, known[known])
         try:
-            found = pd.Categorical(self.values(name, known), _ordered_levels(column))
+            found = categorical(values, _categories(column))
         except TypeError:
             raise TypeError(f"Column {name!r} holds lists or records, not single values.") from None
         return found if known.all() else found.take(_places(known), allow_fill=True)
@@ -74,12 +80,15 @@ class Columns:
     def variable(self, name: Hashable, *, is_checked: bool = True) -> tuple[pd.Series, Array]:
         """A column for a formula to compute with, and which of its rows are null.
 
-        Numbers become float64 and text becomes categories. If `is_checked`, a column that would
-        mislead as a number or as a factor is refused.
+        Integers become int64, nullable if need be, and text becomes categories. A null truth value
+        reads False. If `is_checked`, a column that would mislead is refused.
         """
         column, known = self.series(name), self.complete([name])
         if not known.any():
-            return pd.Series(np.full(self.length, np.nan)), ~known
+            kind = (
+                int if column.dtype.is_integer() else bool if column.dtype == nw.Boolean else float
+            )
+            return _numeric(np.zeros(0, kind), known), ~known
         if self.is_categorical(name):
             return pd.Series(self.labels(name)), ~known
         values = self.values(name, known)
@@ -101,10 +110,7 @@ class Columns:
                     f"Column {name!r} has integers too large for floats. Subtract an offset."
                 )
             return pd.Series(self.labels(name)), ~known
-        values = values if values.dtype == bool else values.astype(float, copy=False)
-        if not known.all():
-            values = np.append(values, False if values.dtype == bool else np.nan)[_places(known)]
-        return pd.Series(values, copy=False), ~known
+        return _numeric(values, known), ~known
 
     def is_categorical(self, name: Hashable) -> bool:
         """Whether the column's type says that it holds categories."""
@@ -165,29 +171,41 @@ def _eager(data: Any) -> Any:
             "The frame is lazy. Call .compute() first, or pass its numeric columns to "
             "normeq.dask.fit, as in normeq.dask.fit(data[['a', 'b']], data['y'])."
         )
+    collect = "Call .collect()" if frame.implementation.is_polars() else "Collect it"
     raise TypeError(
-        "The frame is lazy. Collect it first. If it is too large for memory, pass its batches of "
+        f"The frame is lazy. {collect} first. If it is too large for memory, pass its batches of "
         "numeric columns to normeq.fit_chunks."
     )
 
 
-def _ordered_levels(column: Any) -> Any:
-    """The levels of a categorical column, if their order means something."""
+def _categories(column: Any) -> pd.CategoricalDtype | None:
+    """The type of a categorical column, if the order of its levels means something."""
     native = column.to_native()
+    if isinstance(getattr(native, "dtype", None), pd.CategoricalDtype):
+        return native.dtype
     if column.dtype == nw.Enum:
-        return list(column.dtype.categories)
+        return pd.CategoricalDtype(list(column.dtype.categories), ordered=True)
     if column.dtype != nw.Categorical or column.implementation.is_polars():
         return None
-    if isinstance(getattr(native, "dtype", None), pd.CategoricalDtype):
-        return native.cat.categories
     arrow = column.to_arrow()
-    return arrow.to_pandas().cat.categories if arrow.type.ordered else None
+    return arrow.to_pandas().dtype if arrow.type.ordered else None
 
 
 def _are_dates(values: Array) -> bool:
     """Whether these are Python's or pandas' own objects for time."""
     kinds = ("date", "datetime", "timedelta", "period")
     return values.dtype == object and pd.api.types.infer_dtype(values) in kinds
+
+
+def _numeric(values: Array, known: Array) -> pd.Series:
+    """Numbers or truth values, spread over the rows that are known."""
+    kind = {"i": np.int64, "u": np.int64, "O": float}.get(values.dtype.kind, values.dtype)
+    values = values.astype(kind, copy=False)
+    if known.all():
+        return pd.Series(values, copy=False)
+    spread = np.full(len(known), np.nan if values.dtype.kind == "f" else 0, kind)
+    spread[known] = values
+    return pd.Series(pd.arrays.IntegerArray(spread, ~known) if spread.dtype.kind == "i" else spread)
 
 
 def _temporal(column: Any, values: Array, known: Array) -> pd.Series:

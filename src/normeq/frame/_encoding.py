@@ -1,5 +1,6 @@
 """From the values of a formula's factors to a matrix."""
 
+import functools
 import math
 import re
 from collections.abc import Hashable, Sequence
@@ -36,6 +37,8 @@ class Side:
         self.factors = list(dict.fromkeys(f for t in terms for f in t if not isinstance(f, str)))
         self.has_intercept = any(list(term) == ["1"] for term in terms)
         self.levels: dict[Expression, pd.Index] = {}
+        self.unfitted: dict[Expression, pd.Index] = {}  # Levels of rows that were all left out.
+        self.codings: dict[Expression, Any] = {}  # Formulaic's contrasts.
         self.names: list[str] = []  # Of the matrix's columns.
         self.factors_of: list[Sequence[Expression | str]] = []  # The term of each of them.
 
@@ -48,22 +51,38 @@ class Side:
         """Each factor, on the whole frame."""
         return [f.evaluate(timeline, is_factor=f in self.levels) for f in self.factors]
 
-    def learn(self, values: Sequence[Value], rows: Array, data: Columns) -> None:
-        """Take each factor's levels from these rows, and refuse too many before any is encoded."""
+    def learn(self, values: Sequence[Value], is_fitted: Array, data: Columns) -> None:
+        """Take each factor's levels from the fitted rows, and refuse too many before encoding any.
+
+        `is_fitted` has a row for each of the frame's, and a column for each response.
+        """
         for factor, (value, _) in zip(self.factors, values, strict=True):
             if isinstance(value, Categories):
-                used = value.values[rows].remove_unused_categories().categories
-                self.levels[factor] = value.values.categories if value.has_fixed_levels else used
+                labels = value.values
+                used = labels[is_fitted.any(axis=1)].remove_unused_categories().categories
+                levels = self.levels[factor] = labels.categories if value.has_fixed_levels else used
+                present = labels.remove_unused_categories().categories
+                self.unfitted[factor] = present[~present.isin(levels)]
+                self.codings[factor] = _coding(value, is_fitted)
         if self.levels:
             widths = {factor: max(len(levels) - 1, 1) for factor, levels in self.levels.items()}
             sizes = [math.prod(n for f, n in widths.items() if f in term) for term in self.terms]
             widest = self.terms[sizes.index(max(sizes))]
             counts = {f.label: len(self.levels[f]) for f in self.levels if f in widest}
-            check_levels(counts, sum(sizes) - self.has_intercept, len(rows))
+            check_levels(counts, sum(sizes) - self.has_intercept, data.length)
         for factor, levels in self.levels.items():
             name = next(iter(factor.columns.values()), factor.label)
             is_plain_text = factor.is_column and not data.is_categorical(name)
             check_labels(name, levels, may_be_blank=not is_plain_text)
+
+    def has_unfitted_level(self, values: Sequence[Value]) -> Array:
+        """Which rows have a level that the fit met only in rows that it left out."""
+        found = [
+            pd.Categorical(getattr(value, "values", value)).isin(self.unfitted[factor])
+            for factor, (value, _) in zip(self.factors, values, strict=True)
+            if len(self.unfitted.get(factor, ()))
+        ]
+        return np.any(found, axis=0)
 
     def encode(self, values: Sequence[Value], rows: Array) -> Array:
         """The matrix, with NaN outside these rows, and with no column for the intercept."""
@@ -111,8 +130,7 @@ class Side:
         found: dict[Expression, Array | None] = {}
         for factor, (value, _) in zip(self.factors, values, strict=True):
             if factor in self.levels:
-                coding = value.contrasts
-                coding = coding() if isinstance(coding, type) else coding
+                coding = self.codings[factor]
                 found[factor] = None
                 if coding is None or type(coding) is TreatmentContrasts:
                     levels, base = self.levels[factor], getattr(coding, "base", None)
@@ -134,7 +152,8 @@ class Side:
         if (is_unseen := rows & (codes < 0)).any():
             raise _unseen_level(factor, labels[np.argmax(is_unseen)], levels)
         coded = pd.Series(pd.Categorical.from_codes(np.where(rows, codes, 0), levels))
-        return C(coded, value.contrasts, levels=list(levels), spans_intercept=value.spans_intercept)
+        coding = self.codings[factor]
+        return C(coded, coding, levels=list(levels), spans_intercept=value.spans_intercept)
 
     def _name_columns(self, spec: Any) -> None:
         for term, (_, _, columns) in zip(self.terms, spec.structure, strict=True):
@@ -144,6 +163,15 @@ class Side:
                     _MARK.sub(lambda mark: self.factors[int(mark[1])].label, str(name))
                     for name in columns
                 ]
+
+
+def _coding(value: Categories, is_fitted: Array) -> Any:
+    """The contrasts asked for. By default the base is the first level that every response has."""
+    if value.contrasts is not None or value.has_fixed_levels:
+        return value.contrasts() if isinstance(value.contrasts, type) else value.contrasts
+    codes = (np.unique(value.values.codes[rows]) for rows in is_fitted.T if rows.any())
+    shared = functools.reduce(np.intersect1d, codes)
+    return TreatmentContrasts(base=value.values.categories[shared[0]]) if len(shared) else None
 
 
 def _subject(factor: Expression) -> str:

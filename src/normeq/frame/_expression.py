@@ -2,11 +2,14 @@
 
 Python's comparisons turn NaN into False, so a missing value cannot be read off the result. The
 expression is therefore evaluated node by node, and each value carries the rows that it lacks.
+
+Columns keep their own types, so that text, bits and comparisons come out as in pandas. Only the
+arithmetic that leads to a term's numbers is done in float64, where it cannot overflow.
 """
 
 import ast
 import copy
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +19,25 @@ from formulaic.transforms import TRANSFORMS
 from .._backend import Array
 from ._columns import Columns, is_temporal, nearest
 from ._transforms import SCOPE, Timeline, factor, is_stateful, lag, learns, with_state
-from ._values import Categories, at_rows, has_rows, is_null, with_nulls
+from ._values import (
+    Categories,
+    at_rows,
+    has_rows,
+    in_numpy_types,
+    is_null,
+    widened,
+    with_nans,
+    with_nulls,
+    without_nulls,
+)
 
 # Other methods of a series may read other rows or fill gaps, so their own nulls are what counts.
 _ROWWISE_METHODS = {"astype", "between", "isin", "map", "apply", "eq", "ne", "lt", "le", "gt", "ge"}
 _TAKE_NAN = ("isnan", "isfinite", "nan", "fmax", "fmin")  # How such NumPy functions' names start.
+# With NumPy's ufuncs for floats, these functions and methods are arithmetic.
+_ARITHMETIC = {"sub", "mul", "div", "truediv", "diff", "pct_change", "exp10", "dot"}
+_ARITHMETIC |= {"sum", "cumsum", "prod", "cumprod", "mean", "var", "std"}
+_BITWISE = ast.BitAnd | ast.BitOr | ast.BitXor | ast.LShift | ast.RShift | ast.Invert
 _OTHER_MODULES = ("pd", "pl", "math", "numpy", "scipy")
 _SHIFTS = ("shift", "diff", "pct_change")
 _SCOPES = ast.Lambda | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
@@ -156,10 +173,14 @@ class _Evaluation:
     def __init__(self, expression: Expression, timeline: Timeline, order: Array | None) -> None:
         self.expression, self.timeline, self.order = expression, timeline, order
         self.data, self.count = timeline.data, timeline.data.length
-        self.none = np.zeros(self.count, bool)
+        self.operands = set(_operands(expression.tree))
 
     def of(self, node: ast.expr, *, is_checked: bool) -> Value:
         """The value of a node. If `is_checked`, columns that would mislead are refused."""
+        data, is_missing = self.in_own_type(node, is_checked)
+        return Value(widened(data) if node in self.operands else data, is_missing)
+
+    def in_own_type(self, node: ast.expr, is_checked: bool) -> Value:
         if isinstance(node, ast.Name) and node.id in self.expression.columns:
             return self.column(self.expression.columns[node.id], is_checked)
         if isinstance(node, ast.Call):
@@ -177,12 +198,19 @@ class _Evaluation:
                 return part
             is_receiver = isinstance(node, ast.Attribute)
             name = f"__part{len(parts)}"
-            parts[name] = self.of(part, is_checked=is_checked and not is_receiver)
+            data, is_missing = self.of(part, is_checked=is_checked and not is_receiver)
+            is_arithmetic = isinstance(node, ast.BinOp) and not isinstance(node.op, _BITWISE)
+            if is_arithmetic and _called(part) in ("lag", "shift") and _is_boolean(data):
+                data = data.astype(int)  # As in pandas, shifted truth values add up as numbers.
+            parts[name] = Value(data, is_missing)
             return ast.Name(name, ast.Load())
 
         for field, part in ast.iter_fields(node):
             setattr(node, field, list(map(bound, part)) if isinstance(part, list) else bound(part))
-        return self.computed(node, parts)
+        found = self.computed(node, parts)
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr):
+            return _three_valued(found, isinstance(node.op, ast.BitOr), *parts.values())
+        return found
 
     def column(self, name: Hashable, is_checked: bool) -> Value:
         values, is_missing = self.data.variable(name, is_checked=is_checked)
@@ -208,10 +236,9 @@ class _Evaluation:
         if is_method:
             self.check_method(method, receiver.data)
         crosses_rows = is_method and method not in _ROWWISE_METHODS and not _is_accessor(node.func)
-        crosses_rows |= receiver.data is lag or (
-            receiver.data is np and method.startswith(_TAKE_NAN)
-        )
-        owner = with_nulls(*receiver) if crosses_rows else receiver.data
+        takes_nan = receiver.data is np and method.startswith(_TAKE_NAN)
+        crosses_rows |= receiver.data is lag or takes_nan
+        owner = with_nulls(*receiver) if crosses_rows else without_nulls(receiver.data)
         function = self.guarded(getattr, owner, method) if method else owner
 
         makes_levels = function is SCOPE["C"] or function is SCOPE["hashed"]
@@ -222,7 +249,8 @@ class _Evaluation:
         named = {str(k.arg): self.of(k.value, is_checked=is_checked) for k in node.keywords}
         shows_nulls = crosses_rows or is_stateful(function)
         args = [with_nulls(*a) if shows_nulls else a.data for a in given]
-        options = {name: a.data for name, a in named.items()}
+        args = list(map(with_nans, args)) if takes_nan else args
+        options = {name: with_nulls(*a) if shows_nulls else a.data for name, a in named.items()}
 
         if function is lag:
             args = [self.timeline, *args]
@@ -235,7 +263,18 @@ class _Evaluation:
                 )
             state = self.expression.states.setdefault(ast.unparse(node), {})
             function, args = with_state, [function, state, *args]
-        found = self.guarded(function, *args, **options)
+        try:
+            found = self.guarded(function, *args, **options)
+        except TypeError:  # Pandas' nullable types refuse much that floats take, as .fillna(0.5).
+            function = getattr(with_nans(owner), method) if is_method else function
+            found = self.guarded(function, *map(with_nans, args), **options)
+        if is_method and not crosses_rows and owner is not receiver.data:
+            found = with_nulls(found, receiver.is_missing)  # Its gaps were filled for the call.
+
+        if is_method and method in ("where", "mask"):
+            return self.result(found, given[0] if given else named["cond"])
+        if function is np.logical_and or function is np.logical_or:
+            return _three_valued(self.result(found, *given), function is np.logical_or, *given)
         if function is np.where and len(given) == 3:  # Only the side that is chosen counts.
             chosen = np.where(args[0], given[1].is_missing, given[2].is_missing)
             return self.result(found, given[0], Value(None, chosen))
@@ -250,16 +289,7 @@ class _Evaluation:
             labels = self.data.labels(columns[node.id])
             return self.result(labels if self.order is None else labels[self.order])
         found = self.of(node, is_checked=False)
-        if not has_rows(found.data, self.count) or np.ndim(found.data) != 1:
-            return found
-        labels = pd.Categorical(found.data).copy()
-        labels[found.is_missing] = np.nan
-        levels = labels.categories
-        read = [columns[name] for name in _names_in(node) & columns.keys()]
-        from_integers = all(self.data.series(name).dtype.is_integer() for name in read)
-        if from_integers and levels.dtype.kind == "f" and (levels % 1 == 0).all():
-            labels = labels.rename_categories(levels.astype(int))
-        return Value(labels, found.is_missing)
+        return Value(with_nulls(*found), found.is_missing)
 
     def check_method(self, method: str, receiver: Any) -> None:
         is_series = isinstance(receiver, pd.Series)
@@ -274,7 +304,7 @@ class _Evaluation:
         is_missing = is_null(data, self.count)
         for part in parts:
             is_missing |= part.is_missing
-        return Value(data, is_missing)
+        return Value(in_numpy_types(data), is_missing)
 
     def guarded(self, function: Any, /, *args: Any, **options: Any) -> Any:
         """Call a function, and say in any error which factor it was for."""
@@ -283,15 +313,61 @@ class _Evaluation:
         except Exception as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             # A missing column whose name is also that of a function shows only here.
-            called = {id(n.func) for n in ast.walk(self.expression.tree) if isinstance(n, ast.Call)}
-            names = [
-                n.id
-                for n in ast.walk(self.expression.tree)
-                if isinstance(n, ast.Name) and id(n) not in called and callable(SCOPE.get(n.id))
-            ]
+            names = [n for n in _names_of_data(self.expression.tree) if callable(SCOPE.get(n))]
             hint = f" The frame has no column {names[0]!r}." if names else ""
             cause = str(error).rstrip(".")
             raise kind(f"{self.expression.label} cannot be evaluated: {cause}.{hint}") from error
+
+
+def _operands(node: ast.AST) -> Iterator[ast.AST]:
+    """The operands of all arithmetic whose result is not compared, converted or made a level."""
+    name = _called(node)
+    is_bitwise = isinstance(getattr(node, "op", None), _BITWISE)
+    if is_bitwise or isinstance(node, ast.Compare | ast.Subscript):
+        return
+    if name in ("C", "hashed", *_ROWWISE_METHODS):
+        return
+    ufunc = vars(np).get(name)
+    gives_floats = isinstance(ufunc, np.ufunc) and any("->d" in types for types in ufunc.types)
+    if isinstance(node, ast.BinOp):
+        yield from (node.left, node.right)
+    elif isinstance(node, ast.Call) and (gives_floats or name in _ARITHMETIC):
+        yield from (getattr(node.func, "value", node.func), *node.args)
+    for part in ast.iter_child_nodes(node):
+        yield from _operands(part)
+
+
+def _three_valued(found: Value, decisive: bool, *parts: Value) -> Value:
+    """True or anything is true, and false and anything is false, even if that is missing."""
+    is_missing = found.is_missing
+    if _is_boolean(found.data):
+        for part in parts:
+            if _is_boolean(part.data):
+                is_missing = is_missing & (part.is_missing | np.asarray(part.data != decisive))
+    return Value(found.data, is_missing)
+
+
+def _names_of_data(node: ast.AST) -> Iterator[str]:
+    """The names that stand for data, unlike `f` in `f(x)` and `int` in `x.astype(int)`."""
+    parts = list(ast.iter_child_nodes(node))
+    if isinstance(node, ast.Call):
+        is_method = ast.unparse(node.func).rpartition(".")[0] not in ("", "np")
+        data = [] if is_method else node.args[:1]
+        parts = [part for part in parts if part in data or not isinstance(part, ast.Name)]
+    if isinstance(node, ast.Name):
+        yield node.id
+    elif not isinstance(node, ast.keyword):
+        for part in parts:
+            yield from _names_of_data(part)
+
+
+def _called(node: ast.AST) -> str:
+    """The name of the function or method that a node calls, if it is a call."""
+    return ast.unparse(node.func).rpartition(".")[2] if isinstance(node, ast.Call) else ""
+
+
+def _is_boolean(data: Any) -> bool:
+    return getattr(data, "dtype", None) == np.bool
 
 
 def _names_in(node: ast.AST) -> set[str]:

@@ -85,7 +85,7 @@ def fit(
             f'Row {np.argmax(has_gap)} has a null or NaN, and missing="propagate" keeps it. '
             "Leave that option out to drop such rows."
         )
-    predictors.learn(x_values, w != 0, table)
+    predictors.learn(x_values, (w != 0)[:, None] & ~np.isnan(Y), table)
     X = predictors.encode(x_values, w != 0)
     roles = roles._replace(has_targets=roles.has_targets or Y.shape[1] > 1)
     Y = Y if roles.has_targets else Y[:, 0]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from .._arrays import Operand
 from .._backend import Array
@@ -97,8 +98,9 @@ class Model:
         """The response, as the formula transforms it, less `predict`; shaped as that is."""
         table = Columns(data)
         y = self._response(table)
-        X = self._design(table, ~np.isnan(y).reshape(table.length, -1).all(axis=1))
-        return self._by_response(table, self._at_rows(Fit.residuals, table, X, y))
+        X = self._design(table, _has_response(y))
+        found = self._at_rows(Fit.residuals, table, X, y) if table.length else y
+        return self._by_response(table, found)
 
     def interval(
         self,
@@ -140,8 +142,8 @@ class Model:
             if roles.weights is None
             else np.nan_to_num(table.numbers(roles.weights), posinf=np.inf, neginf=-np.inf)
         )
-        counts = (which >= 0) & ~np.isnan(y).reshape(table.length, -1).all(axis=1)
-        X = self._design(table, counts if w is None else counts & (w != 0))
+        counts = (which >= 0) & _has_response(y)
+        X = self._design(table, counts if w is None else counts & (w != 0), is_strict=True)
         groups = np.maximum(which, 0) if roles.by and not roles.is_rolling else None
         return {"X": X, "y": y, "weights": w, "groups": groups}
 
@@ -149,20 +151,27 @@ class Model:
     def _infers(self) -> bool:
         return self.fit._fitted.model.has_inference
 
-    def _design(self, table: Columns, rows: Array | None = None) -> Array:
-        """X for these rows or all, with NaN for the others and for those that lack a value."""
+    def _design(self, table: Columns, rows: Array | None = None, is_strict: bool = False) -> Array:
+        """X for these rows or all, with NaN for the others and for those that lack a value.
+
+        A level whose rows the fit all left out gives NaN too, or raises if `is_strict`.
+        """
         side = self._roles.predictors
-        values = side.evaluate(self._roles.timeline(table))
+        values = side.evaluate(self._roles.timeline(table)) if table.length else []
         rows = np.ones(table.length, bool) if rows is None else rows
         for value in values:
             rows = rows & ~value.is_missing
+        if rows.any() and not is_strict:
+            rows = rows & ~side.has_unfitted_level(values)
         if not rows.any():
             return np.full((table.length, len(side.names)), np.nan)
         return side.encode(values, rows)
 
     def _response(self, table: Columns) -> Array:
         side = self._roles.response
-        y = side.encode(side.evaluate(self._roles.timeline(table)), np.ones(table.length, bool))
+        y = np.empty((0, len(side.names)))
+        if table.length:
+            y = side.encode(side.evaluate(self._roles.timeline(table)), np.ones(table.length, bool))
         return y if self._roles.has_targets else y[:, 0]
 
     def _at_rows(self, method: Callable[..., Array], table: Columns, X: Array, *y: Array) -> Array:
@@ -195,7 +204,10 @@ class Model:
         # The keys do not tell the windows apart, so go by the index, or else by position.
         rows, fitted = np.arange(table.length), self._index
         if fitted is not None and table.index is not None and not table.index.equals(fitted):
-            rows = fitted.get_indexer(table.index) if fitted.is_unique else rows * 0 - 1
+            # A default index may have been reset, so it says nothing of where a row came from.
+            is_default = table.index.name is None and table.index.equals(pd.RangeIndex(len(rows)))
+            names_rows = fitted.is_unique and not is_default
+            rows = fitted.get_indexer(table.index) if names_rows else rows * 0 - 1
         elif table.length != len(keys.codes):
             rows = rows * 0 - 1
         if (rows < 0).any() or not np.array_equal(codes, keys.codes[rows]):
@@ -224,3 +236,8 @@ class Model:
         return labels.native(
             names, rows, {name: np.resize(a, len(rows)) for name, a in fields.items()}
         )
+
+
+def _has_response(y: Array) -> Array:
+    """Which rows have a value for at least one response."""
+    return ~np.isnan(y).all(axis=tuple(range(1, y.ndim)))

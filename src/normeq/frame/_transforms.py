@@ -15,7 +15,7 @@ from .._limits import MAX_COLUMNS
 from .._options import plain_number
 from ._columns import Columns
 from ._keys import Keys, ranks
-from ._values import Categories, at_rows, is_null
+from ._values import Categories, at_rows, categorical, is_null, with_nans
 
 
 class Timeline:
@@ -80,7 +80,7 @@ def factor(
     data: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: bool = True
 ) -> Categories:
     """Formulaic's `C`. A value outside `levels` is missing."""
-    values = data.values if isinstance(data, Categories) else pd.Categorical(data)
+    values = data.values if isinstance(data, Categories) else categorical(data)
     if levels is not None:
         levels = pd.Index(list(levels))
         codes = np.append(levels.get_indexer(values.categories), -1)[values.codes]
@@ -117,6 +117,7 @@ def with_state(
             name: with_state(function, state.setdefault(name, {}), part, *args, **options)
             for name, part in data.items()
         }
+    data = with_nans(data)
     if np.asarray(data).dtype.kind not in "biuf":
         raise TypeError("it takes numbers")
     data = np.asarray(data, float)

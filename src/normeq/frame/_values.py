@@ -21,6 +21,16 @@ class Categories:
     has_fixed_levels: bool = False  # Otherwise the rows that are fitted decide them.
 
 
+def categorical(values: Any, dtype: pd.CategoricalDtype | None = None) -> pd.Categorical:
+    """Values as categories. A narrow float's level is the decimal that it prints as."""
+    is_half = getattr(values, "dtype", None) == np.float16  # No pandas index holds these.
+    found = pd.Categorical(values.astype(np.float32) if is_half else values, dtype=dtype)
+    if found.categories.dtype != np.float32:
+        return found
+    levels = np.asarray(found.categories, np.float16 if is_half else np.float32)
+    return found.rename_categories(levels.astype(str).astype(float))
+
+
 def has_rows(value: Any, count: int) -> bool:
     """Whether a value has one entry for each row, unlike a constant or a function."""
     parts = _parts(value)
@@ -38,13 +48,15 @@ def is_null(value: Any, count: int) -> Array:
 
 
 def at_rows(value: Any, rows: Array) -> Any:
-    """The value at these rows, and null where a row is -1. Truth values become floats."""
+    """The value at these rows, and null where a row is -1. A series keeps its kind of number."""
 
     def taken(part: Any) -> Any:
         if isinstance(part, pd.Categorical):
             return part.take(rows, allow_fill=True)
         if isinstance(part, pd.DataFrame):
             return pd.DataFrame({name: taken(column) for name, column in part.items()})
+        if isinstance(part, pd.Series) and part.dtype.kind in "biu":
+            return pd.Series(part.convert_dtypes().array.take(rows, allow_fill=True))
         array = np.asarray(part) if isinstance(part.dtype, np.dtype) else part.array
         kinds = dict.fromkeys("biu", float) | dict.fromkeys("SUT", object)
         array = array.astype(kinds[array.dtype.kind]) if array.dtype.kind in kinds else array
@@ -60,6 +72,36 @@ def with_nulls(value: Any, is_missing: Array) -> Any:
     if not has_rows(value, count) or not (is_missing & ~is_null(value, count)).any():
         return value
     return at_rows(value, np.where(is_missing, -1, np.arange(count)))
+
+
+def with_nans(value: Any) -> Any:
+    """A series of pandas' nullable numbers as floats, and any other value as it is."""
+    is_nullable = _is_series_of(value, "biuf") and not isinstance(value.dtype, np.dtype)
+    return value.astype("Float64").astype(float) if is_nullable else value
+
+
+def widened(value: Any) -> Any:
+    """Integers and narrow floats as float64, and any other value as it is."""
+    is_numeric = isinstance(value, pd.Series | np.ndarray | np.number) and value.dtype.kind in "iuf"
+    return with_nans(value).astype(float) if is_numeric else value
+
+
+def without_nulls(value: Any) -> Any:
+    """A series of numbers with its gaps filled from other rows, for a method that goes by row."""
+    if not _is_series_of(value, "iuf") or not 0 < value.count() < len(value):
+        return value
+    return value.ffill().bfill().astype(getattr(value.dtype, "numpy_dtype", value.dtype))
+
+
+def in_numpy_types(value: Any) -> Any:
+    """A series of floats or truth values in NumPy's own type. A null truth value reads False."""
+    if _is_series_of(value, "bO") and pd.api.types.infer_dtype(value) == "boolean":
+        return pd.Series(value.to_numpy(bool, na_value=False), value.index)
+    return with_nans(value) if _is_series_of(value, "f") else value
+
+
+def _is_series_of(value: Any, kinds: str) -> bool:
+    return isinstance(value, pd.Series) and value.dtype.kind in kinds
 
 
 def _parts(value: Any) -> list[Any]:
