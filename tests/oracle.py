@@ -183,7 +183,8 @@ class ExactFit:
             seen, resolved = abs(floats(c @ null)), self._floors[j] * norm
             rounding = 8 * self._eps * abs(np.asarray(contrasts, float)) @ abs(floats(null))
             is_estimable &= seen <= resolved + float(ZERO) * rounding
-            is_not |= seen > 8 * GREY * len(null) * (resolved + rounding)
+            own = self._floors[j] * (abs(floats(c[:, 0])) if start else 1)  # As a fitted row may.
+            is_not |= seen > GREY * (8 * len(null) * (resolved + rounding) + own)
         return Combinations(floats(c @ self._beta), whitened, distance, is_estimable, is_not)
 
     @functools.cached_property

@@ -100,11 +100,12 @@ class Expected:
         exact, bits = self.exact, self.info.bits
         if self.plan.cov == "classical" or not exact.df_resid:
             return False
-        closeness = exact.y_sd / exact.rms if exact.rms else 0
+        closeness = max(exact.y_sd, *abs(exact.coef) * exact.x_sd) / exact.rms if exact.rms else 0
         least = LEAST_SHARE[bits] * max(exact.condition, closeness) * NEAR
         if self.plan.cov in ("HC2", "HC3"):
             _, room = exact.leverage()
-            if ((room > 0) & (room < least)).any():
+            least /= room[room > 0].min(initial=1)
+            if least > 1:
                 return True
         if not self.covariance.df:
             return False
