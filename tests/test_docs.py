@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-import normeq._fit
-import normeq._stream
+import normeq._api.fit
+import normeq._api.streams
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -50,7 +50,7 @@ def test_detrending_gives_back_the_library_that_it_was_given(xp):
     assert abs(float(flat[0]) + 0.2) < 1e-5
 
 
-@pytest.mark.parametrize("module", [normeq._fit, normeq._stream])
+@pytest.mark.parametrize("module", [normeq._api.fit, normeq._api.streams])
 def test_docstrings(module):
     failed, attempted = doctest.testmod(module)
     assert attempted

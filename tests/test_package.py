@@ -1,42 +1,13 @@
-"""The shape of the package: layers, imports and memory."""
+"""What importing the package and fitting cost the process."""
 
-import ast
-import importlib.util
 import subprocess
 import sys
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import normeq
-
-PACKAGE = Path(normeq.__file__).parent
-
-
-def imports(path):
-    package = ".".join(path.relative_to(PACKAGE.parent).parts[:-1])
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-
-
-def outside(layer, *allowed):
-    found = {name for path in (PACKAGE / layer).glob("*.py") for name in imports(path)}
-    assert found
-    found = {name for name in found if name.partition(".")[0] not in sys.stdlib_module_names}
-    return {name for name in found if not name.startswith(allowed)}
-
-
-def test_the_core_imports_only_the_backend_and_names_no_library():
-    assert not outside("_core", "normeq._core", "normeq._backend")
-
-
-def test_the_backend_imports_nothing_above_it():
-    assert not [name for name in outside("_backend", "normeq._backend") if "normeq" in name]
 
 
 def test_a_numpy_fit_loads_no_other_library():

@@ -3,18 +3,18 @@
 import importlib
 from types import ModuleType
 
-from ._core.inference import Estimates, Interval
-from ._core.influence import Influence
-from ._core.prediction import Score
-from ._core.status import Status
-from ._core.wald import FTest
-from ._covariance import Cluster, NeweyWest
-from ._explain import Explanation, explain
-from ._fit import fit, fit_groups, fit_rolling
-from ._outcome import FitError, FitWarning
-from ._result import Fit
-from ._stream import Moments, fit_chunks, moments
-from ._summary import Summary
+from ._api.explain import Explanation, explain
+from ._api.fit import fit, fit_groups, fit_rolling
+from ._api.streams import Moments, fit_chunks, moments
+from ._core.arithmetic.status import Status
+from ._core.inference.estimates import Estimates, Interval
+from ._core.inference.influence import Influence
+from ._core.inference.prediction import Score
+from ._core.inference.wald import FTest
+from ._input.covariance import Cluster, NeweyWest
+from ._result.fit import Fit
+from ._result.outcome import FitError, FitWarning
+from ._result.summary import Summary
 
 __all__ = [
     "Cluster",

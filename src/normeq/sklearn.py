@@ -10,13 +10,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from ._arrays import Operand, Storage, rounding_of
+from ._api.streams import Moments, moments
 from ._backend import NUMPY, Array
-from ._core.casting import PerColumn, per_column
-from ._core.solve import Design, Model
-from ._extras import extra
-from ._outcome import warn_of
-from ._stream import Moments, moments
+from ._core.arithmetic.rounding import PerColumn, per_column
+from ._core.solve.solution import Design, LinearModel
+from ._input.arrays import Operand, Storage, rounding_of
+from ._input.extras import extra
+from ._result.outcome import warn_of
 
 with extra("sklearn"):
     from scipy.linalg import solve_triangular, svdvals
@@ -111,7 +111,9 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         check_is_fitted(self)
         fitted = self.result_._fitted
         if not fitted.model.has_inference:
-            fitted = self._moments._fit_quietly(Model(fitted.model.has_intercept), None)._fitted
+            fitted = self._moments._fit_quietly(
+                LinearModel(fitted.model.has_intercept), None
+            )._fitted
         return _singular_values(fitted.solution.design)[: self._n_rows].astype(self._dtype)
 
     def _add_rows(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> None:
@@ -166,7 +168,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
     def _solve(self) -> None:
         total = self._moments
         tol = _DEFAULT_TOL[self._dtype] if self.tol is None else float(self.tol)
-        model = Model(
+        model = LinearModel(
             has_intercept=bool(self.fit_intercept),
             rank_tol=tol * _least_centred_share(total),
             has_ridge=self.ridge is not None,

@@ -1,7 +1,8 @@
-"""What the array API lacks, and what one library does far faster.
+"""Everything that names an array library.
 
-A `Backend` is an array namespace with a few more functions. `generic` defines each of them on the
-standard alone; the other modules replace some with tuned forms that give the same answers.
+A `Backend` is a library's namespace with `operations` that the standard lacks. It also holds the
+`kernels` that take most of the time, the `execution` of loops, and the `tuning` of their sizes.
+Each part is defined on the standard alone, and a library replaces what it does faster.
 """
 
 import functools
@@ -10,7 +11,8 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from .generic import Backend, Pick, all_fits
+from .backend import Backend, compiled
+from .execution import Pick, all_fits
 from .numpy import NUMPY
 from .records import Array, DType, Shape, T, leaves, record, register_records, static, tree_map
 
@@ -24,6 +26,7 @@ __all__ = [
     "T",
     "all_fits",
     "backend_of",
+    "compiled",
     "leaves",
     "record",
     "register_records",

@@ -9,9 +9,13 @@ import array_api_compat.torch
 import torch
 from torch.autograd import forward_ad
 
-from .generic import Backend
+from . import tuning
+from .backend import Backend
+from .execution import Execution
+from .kernels import Kernels
 from .records import Array, Shape, T, leaves, tree_map
 
+# `python -m benchmarks.tuning` varies each of these.
 _STACKED_COLUMNS = 12  # Up to here, one product of [1, x, y] beats one for each part.
 _SMALL_MATRIX = 8  # Up to here, a loop over columns beats LAPACK, given...
 _MANY_FITS = 1024  # ...this many fits.
@@ -19,22 +23,6 @@ _MANY_FITS = 1024  # ...this many fits.
 
 class Torch(Backend):
     differentiates = True
-    working_elements = 2**20
-    solved_elements = 2**20
-
-    def run(self, function: Callable[..., T], *args: Any) -> T:
-        device = leaves(args)[0].device.type
-        flags = {"cpu": torch.backends.mkldnn, "cuda": torch.backends.cuda}.get(device)
-        is_shortened = flags is not None and flags.matmul.fp32_precision in ("tf32", "bf16")
-        products = _Float64Products() if is_shortened else contextlib.nullcontext()
-        with torch.autocast(device, enabled=False), products:
-            return function(self, *args)
-
-    def differentiable(
-        self, value: Callable[..., T], local: Callable[..., T], *args: Any, batches: bool
-    ) -> T:
-        result = value(self, *self.constant(args))
-        return self.run(local, result, *args) if any(map(_is_tracked, leaves(args))) else result
 
     def constant(self, tree: T) -> T:
         return tree_map(torch.Tensor.detach, tree)
@@ -44,15 +32,6 @@ class Torch(Backend):
 
     def to_numpy(self, array: Array) -> Array:
         return array.numpy(force=True)
-
-    def allocate(self, shape: Shape, fit_axes: int, like: Array) -> Array:
-        # As in NumPy, later loops then run along the fits.
-        own = tuple(range(fit_axes, len(shape)))
-        if any(shape[axis] > _SMALL_MATRIX for axis in own):
-            return like.new_empty(shape)
-        return like.new_empty(shape[fit_axes:] + shape[:fit_axes]).movedim(
-            tuple(range(len(own))), own
-        )
 
     def matvec(self, matrix: Array, vector: Array) -> Array:
         if matrix.shape[-1] > _SMALL_MATRIX:
@@ -67,6 +46,8 @@ class Torch(Backend):
             total = torch.addcmul(total, a[..., j], b[..., j])
         return total
 
+
+class TorchKernels(Kernels):
     def cross_products(
         self, x: Array, y: Array, w: Array | None, x_shift: Array, y_shift: Array
     ) -> tuple[Array, ...]:
@@ -90,11 +71,29 @@ class Torch(Backend):
         return torch.where(failed[..., None, None] > 0, math.nan, factor)
 
 
-class TorchOnGpu(Torch):
-    working_elements = 2**27
-    blocks_at_once = math.inf
-    solved_elements = 2**27
-    redone_elements = 2**27
+class TorchExecution(Execution):
+    def run(self, function: Callable[..., T], *args: Any) -> T:
+        device = leaves(args)[0].device.type
+        flags = {"cpu": torch.backends.mkldnn, "cuda": torch.backends.cuda}.get(device)
+        is_shortened = flags is not None and flags.matmul.fp32_precision in ("tf32", "bf16")
+        products = _Float64Products() if is_shortened else contextlib.nullcontext()
+        with torch.autocast(device, enabled=False), products:
+            return function(self.xp, *args)
+
+    def differentiable(
+        self, value: Callable[..., T], local: Callable[..., T], *args: Any, batches: bool
+    ) -> T:
+        result = value(self.xp, *self.xp.constant(args))
+        return self.run(local, result, *args) if any(map(_is_tracked, leaves(args))) else result
+
+    def allocate(self, shape: Shape, fit_axes: int, like: Array) -> Array:
+        # As in NumPy, later loops then run along the fits.
+        own = tuple(range(fit_axes, len(shape)))
+        if any(shape[axis] > _SMALL_MATRIX for axis in own):
+            return like.new_empty(shape)
+        return like.new_empty(shape[fit_axes:] + shape[:fit_axes]).movedim(
+            tuple(range(len(own))), own
+        )
 
 
 class _Float64Products(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -111,4 +110,7 @@ def _is_tracked(a: Array) -> bool:
     return is_dual or (a.requires_grad and torch.is_grad_enabled())
 
 
-ON_CPU, ON_GPU = Torch(array_api_compat.torch), TorchOnGpu(array_api_compat.torch)
+ON_CPU, ON_GPU = (
+    Torch(array_api_compat.torch, TorchKernels, TorchExecution, sizes)
+    for sizes in (tuning.TORCH, tuning.TORCH_ON_GPU)
+)

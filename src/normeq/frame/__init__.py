@@ -1,6 +1,6 @@
 """Regression on pandas, polars and pyarrow frames, by formula or by column names."""
 
-from .._extras import extra
+from .._input.extras import extra
 
 with extra("frame"):
     from ._fit import fit

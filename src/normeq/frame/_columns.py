@@ -10,8 +10,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from .._arrays import rounding_of
 from .._backend import NUMPY, Array
+from .._input.arrays import rounding_of
 from ._text import check_is_not_unparsed
 from ._values import categorical
 

@@ -13,10 +13,10 @@ from formulaic.parser.types import Factor, Term
 from formulaic.transforms import C
 from formulaic.transforms.contrasts import TreatmentContrasts
 
-from .._arrays import Storage
 from .._backend import Array
-from .._core.casting import per_column
-from .._limits import check_levels
+from .._core.arithmetic.rounding import per_column
+from .._input.arrays import Storage
+from .._input.limits import check_levels
 from ._columns import Columns
 from ._expression import Expression, Value
 from ._text import check_labels

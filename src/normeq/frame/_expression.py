@@ -21,11 +21,11 @@ from ._columns import Columns, is_temporal, nearest
 from ._transforms import SCOPE, Timeline, factor, is_stateful, lag, learns, with_state
 from ._values import (
     Categories,
+    as_double_double,
     at_rows,
     has_rows,
     in_numpy_types,
     is_null,
-    widened,
     with_nans,
     with_nulls,
     without_nulls,
@@ -178,7 +178,7 @@ class _Evaluation:
     def of(self, node: ast.expr, *, is_checked: bool) -> Value:
         """The value of a node. If `is_checked`, columns that would mislead are refused."""
         data, is_missing = self.in_own_type(node, is_checked)
-        return Value(widened(data) if node in self.operands else data, is_missing)
+        return Value(as_double_double(data) if node in self.operands else data, is_missing)
 
     def in_own_type(self, node: ast.expr, is_checked: bool) -> Value:
         if isinstance(node, ast.Name) and node.id in self.expression.columns:

@@ -6,15 +6,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._arrays import Operand
+from .._api.fit import grouped_fit, plain_fit
 from .._backend import NUMPY, Array
-from .._codes import check_periods, read_codes
-from .._core.estimable import with_only_estimable_terms
-from .._covariance import NeweyWest, key_of, keyed
-from .._fit import grouped_fit, plain_fit
-from .._options import Options, read_options
-from .._outcome import warn_of
-from .._result import Fit
+from .._core.inference.estimable import with_only_estimable_terms
+from .._input.arrays import Operand
+from .._input.codes import check_periods, read_codes
+from .._input.covariance import NeweyWest, key_of, keyed
+from .._input.options import Options, read_options
+from .._result.fit import Fit
+from .._result.outcome import warn_of
 from ._columns import Columns, is_temporal
 from ._encoding import Side
 from ._expression import Expression, Value
@@ -203,7 +203,9 @@ def _without_mislabelled(
     if not lacks_base.any():
         return result
     fitted = result._fitted
-    solution = NUMPY.run(with_only_estimable_terms, fitted.solution, fitted.model, lacks_base)
+    solution = NUMPY.execution.run(
+        with_only_estimable_terms, fitted.solution, fitted.model, lacks_base
+    )
     return replace(result, _fitted=replace(fitted, solution=solution))
 
 

@@ -6,11 +6,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._arrays import Operand
 from .._backend import Array
-from .._core.status import Status
-from .._result import Fit
-from .._summary import Summary, estimates
+from .._core.arithmetic.status import Status
+from .._input.arrays import Operand
+from .._result.fit import Fit
+from .._result.summary import Summary, estimates
 from ._columns import Columns
 from ._encoding import Side
 from ._keys import Keys

@@ -11,8 +11,8 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
 from .._backend import Array
-from .._limits import MAX_COLUMNS
-from .._options import plain_number
+from .._input.limits import MAX_COLUMNS
+from .._input.options import plain_number
 from ._columns import Columns
 from ._keys import Keys, ranks
 from ._values import Categories, at_rows, categorical, is_null, with_nans

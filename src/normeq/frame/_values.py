@@ -80,7 +80,7 @@ def with_nans(value: Any) -> Any:
     return value.astype("Float64").astype(float) if is_nullable else value
 
 
-def widened(value: Any) -> Any:
+def as_double_double(value: Any) -> Any:
     """Integers and narrow floats as float64, and any other value as it is."""
     is_numeric = isinstance(value, pd.Series | np.ndarray | np.number) and value.dtype.kind in "iuf"
     return with_nans(value).astype(float) if is_numeric else value

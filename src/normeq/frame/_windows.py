@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from .._arrays import Operand
+from .._api.fit import rolling_fit
 from .._backend import Array, tree_map
-from .._covariance import key_of, keyed
-from .._fit import rolling_fit
-from .._options import Options
-from .._result import Fit
+from .._input.arrays import Operand
+from .._input.covariance import key_of, keyed
+from .._input.options import Options
+from .._result.fit import Fit
 
 
 def fit_windows(

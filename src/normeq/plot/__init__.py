@@ -1,6 +1,6 @@
 """Pictures of fits, as plotly figures. Each takes a `Fit` or a `normeq.frame.Model`."""
 
-from .._extras import extra
+from .._input.extras import extra
 
 with extra("plot"):
     from ._coefficients import coefficients

@@ -9,8 +9,8 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from .._backend import Array
-from .._result import Fit
-from .._summary import term_names
+from .._result.fit import Fit
+from .._result.summary import term_names
 from ._style import COLOURS, DOTS, MOST_POINTS, as_text, band, finished, thinning
 
 _MOST_FITS = 40

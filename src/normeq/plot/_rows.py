@@ -9,10 +9,10 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from .._backend import Array, tree_map
-from .._inputs import read_data
-from .._result import Fit
-from .._summary import term_names
-from .._tables import printable
+from .._input.shapes import read_data
+from .._result.fit import Fit
+from .._result.summary import term_names
+from .._result.tables import printable
 from ._style import COLOURS, DOTS, MOST_POINTS, as_text, band, finished, thinning
 
 _GUIDE = {"color": "grey", "dash": "dot", "width": 1}

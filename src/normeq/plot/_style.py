@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 from plotly.colors import hex_to_rgb, qualitative
 
 from .._backend import Array
-from .._tables import printable
+from .._result.tables import printable
 
 MOST_POINTS = 5000  # Beyond this a page gets slow, and more points show no more.
 COLOURS = qualitative.D3

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..generic import Backend
+from ..backend import Backend
 from ..records import Array, DType, Shape, T
 from .transforms import fenced
 
@@ -61,8 +61,8 @@ class Entrywise(Backend):
     def asarray(self, numbers: list[float], *, dtype: DType, device: None) -> Entries:
         return Entries(np.array(numbers, object), dtype)
 
-    def eye(self, size: int, *, dtype: DType, device: None) -> Entries:
-        return Entries(np.eye(size).astype(object), dtype)
+    def identity(self, like: Array) -> Entries:
+        return Entries(np.eye(like.shape[-1]).astype(object), like.dtype)
 
     def ones_like(self, a: Entries) -> Entries:
         return Entries(np.full(a.shape, 1.0, object), a.dtype)

@@ -31,7 +31,7 @@ def jitted(function: Callable[..., T]) -> Callable[..., T]:
 def with_derivatives(
     value: Callable[..., T], local: Callable[..., T], batches: bool
 ) -> Callable[..., T]:
-    """The function of `(xp, *args)` that `Backend.differentiable` describes."""
+    """The function of `(xp, *args)` that `Execution.differentiable` describes."""
 
     def function(xp: Any, *args: Any) -> T:
         constant: Callable[..., T] = functools.partial(value, xp)
@@ -89,7 +89,7 @@ def fenced(function: Callable[[Any], T], argument: Any) -> T:
 
 
 def once(tree: T) -> T:
-    """`Backend.once`."""
+    """`Execution.once`."""
     return fenced(lambda same: same, tree)
 
 

@@ -1,0 +1,1 @@
+"""The entry points: fits of data in memory, streams, and `explain`."""

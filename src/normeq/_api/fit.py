@@ -1,0 +1,233 @@
+"""The ways to fit data that is in memory."""
+
+import math
+from dataclasses import replace
+from typing import Any, Literal, Unpack
+
+from .._backend import Array, tree_map
+from .._core.data.groups import Codes, grouped
+from .._core.data.problems import RowSource
+from .._core.data.window_rows import WindowRows
+from .._core.models.least_squares import least_squares
+from .._core.solve.casting import flag_lossy_cast
+from .._core.solve.solver import solve_rows
+from .._core.solve.windows import solve_windows
+from .._input.arrays import column_names
+from .._input.codes import check_time, read_groups, with_key
+from .._input.covariance import Covariance, whole_number
+from .._input.limits import (
+    check_group_count,
+    check_not_labels,
+    check_result,
+    check_robust_windows,
+    result_bytes,
+)
+from .._input.options import Keywords, Options, read_options
+from .._input.shapes import Data, read_data
+from .._result.fit import Fit
+from .._result.outcome import warn_of
+from .._result.selection import with_target_axes
+from .._result.state import Layout
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    fit_intercept: bool = True,
+    ridge: Any = None,
+    missing: Literal["propagate", "drop"] = "propagate",
+    singular: Literal["drop", "minimum_norm"] = "drop",
+    rank_tol: float | None = None,
+    cov: Covariance = "classical",
+    precision: Literal["auto", "extended"] = "auto",
+) -> Fit:
+    """Fit one linear regression by least squares, or many at once.
+
+    Bad values never raise: they set the `status` of their own fit, and one `FitWarning` says so.
+
+    Args:
+        X: `(*batch, n, k)`, or `(n,)` for one column. Batch axes of size 1 broadcast.
+        y: `(*batch, n, *targets)`, or `(n,)` for the whole batch.
+        weights: Precision weights or a boolean mask: `(n,)`, `(*batch, n)` or the shape of `y`.
+            A row of weight 0 is absent, whatever it holds.
+        fit_intercept: Whether the model has an intercept.
+        ridge: Adds `ridge * sum(coef**2)` to the weighted sum of squares; the intercept is free.
+            A 1-D path adds a leading axis to the fits and costs one pass over the data.
+        missing: With "propagate", NaN fails its fit. With "drop", a row with NaN is absent, for
+            that fit and target alone.
+        singular: With "drop", a column that earlier ones explain is aliased and its slope is NaN.
+            With "minimum_norm", the slopes are those of least norm among all that fit as well.
+        rank_tol: Also alias a column whose unexplained norm is below this share of its norm.
+            By default only the rounding of the stored values is allowed for.
+        cov: The covariance that inference uses: "classical", "HC0" to "HC3", a `Cluster` or a
+            `NeweyWest`.
+        precision: "auto" keeps the accuracy promise at the least cost. "extended" always works
+            in double-double.
+
+    Returns:
+        The fits, of shape `(*batch, *targets)`, in the library of the input.
+
+    Examples:
+        >>> import normeq
+        >>> fit = normeq.fit([[0, 1], [1, 0], [2, 2], [3, 1]], [4, 3, 11, 10])
+        >>> print(fit.intercept.round(9), fit.coef.round(9))
+        1.0 [2. 3.]
+    """
+    options = read_options(
+        weights=weights,
+        fit_intercept=fit_intercept,
+        ridge=ridge,
+        missing=missing,
+        singular=singular,
+        rank_tol=rank_tol,
+        cov=cov,
+        precision=precision,
+    )
+    return _with_warning(plain_fit(X, y, options))
+
+
+def fit_groups(
+    X: Any, y: Any, groups: Any, *, n_groups: int | None = None, **options: Unpack[Keywords]
+) -> Fit:
+    """Fit one regression to each group of the rows of a table.
+
+    Args:
+        X: `(n, k)`, or `(n,)` for one column.
+        y: `(n, *targets)`.
+        groups: Each row's group, as integers from 0 in any order: `(n,)`.
+        n_groups: One more than the largest code by default. It must be given under `jax.jit`.
+        **options: Those of `fit`.
+
+    Returns:
+        The fits, of shape `(n_groups, *targets)`. Their methods that take rows need `groups=`.
+
+    Examples:
+        >>> import normeq
+        >>> fit = normeq.fit_groups([0, 0, 1, 1, 2, 2], [1, 5, 3, 4, 5, 3], [0, 1, 0, 1, 0, 1])
+        >>> print(fit.coef.round(9).ravel())
+        [ 2. -1.]
+    """
+    return _with_warning(grouped_fit(X, y, groups, n_groups, read_options(**options)))
+
+
+def fit_rolling(
+    X: Any, y: Any, window: int | None, *, min_obs: int | None = None, **options: Unpack[Keywords]
+) -> Fit:
+    """Fit one regression to the window of rows that ends at each row.
+
+    Args:
+        X: `(*batch, n, k)`, or `(n,)` for one column.
+        y: `(*batch, n, *targets)`.
+        window: Its length: fit `i` has rows `i - window + 1` to `i`. With None it expands from
+            the first row.
+        min_obs: A window with fewer rows present is `TOO_FEW_ROWS`. By default it is `window`,
+            or the number of terms for an expanding window.
+        **options: Those of `fit`.
+
+    Returns:
+        The fits, of shape `(*batch, n, *targets)`. Their methods pair row `i` with fit `i`.
+
+    Examples:
+        >>> import normeq
+        >>> print(normeq.fit_rolling([0, 1, 2, 3], [0, 1, 3, 7], 3).coef.round(9).ravel())
+        [nan nan 1.5 3. ]
+    """
+    return _with_warning(*rolling_fit(X, y, window, min_obs, read_options(**options)))
+
+
+def plain_fit(X: Any, y: Any, options: Options) -> Fit:
+    """`fit`, with no warning."""
+    data = _read(X, y, options)
+    check_result(_size(data, options))
+    return _result(X, y, data, data.rows.with_a_row(data.xp), options, "plain")
+
+
+def grouped_fit(X: Any, y: Any, groups: Any, n_groups: int | None, options: Options) -> Fit:
+    """`fit_groups`, with no warning."""
+    data = _read(X, y, options)
+    xp, rows = data.xp, data.rows
+    if rows.x.ndim > 2 + _is_path(data):
+        raise ValueError(
+            f"X has shape {tuple(rows.x.shape[_is_path(data) :])}, but fit_groups takes one table, "
+            "of shape (rows, columns). Stack the tables, and give each its own codes."
+        )
+    count = None if n_groups is None else whole_number("n_groups", n_groups, 0)
+    codes, count = read_groups(xp, groups, X, rows, count)
+    size = count * _size(data, options)
+    if n_groups is None:
+        check_not_labels(xp, codes, count, size)
+    check_group_count(count, rows.n)
+    check_result(size)
+    if not rows.n:
+        codes = xp.full((1,), -1, dtype=codes.dtype, device=xp.device(codes))
+    source = grouped(xp, rows.with_a_row(xp), Codes(codes, count))
+    return _result(X, y, data, source, options, "groups")
+
+
+def rolling_fit(
+    X: Any, y: Any, window: int | None, min_obs: int | None, options: Options
+) -> tuple[Fit, Array]:
+    """`fit_rolling`, with no warning; and which windows are past the warm-up, along their axis."""
+    data = _read(X, y, options)
+    xp, rows = data.xp, data.rows
+    length = rows.n if window is None else whole_number("window", window, 1)
+    least = rows.k + options.model.has_intercept if window is None else length
+    least = least if min_obs is None else whole_number("min_obs", min_obs, 0)
+    if window is not None and least > length:
+        raise ValueError(f"min_obs is {least}, so no window of {window} rows could reach it.")
+    if not rows.n:
+        raise ValueError("X has no rows, so there are no windows.")
+    length, least = min(length, rows.n), min(least, rows.n + 1)  # More would change nothing.
+    check_result(rows.n * _size(data, options))
+    if options.model.cov != "classical":
+        check_robust_windows(rows.n, length)
+    series = tree_map(lambda a: xp.expand_dims(a, axis=-3), rows)
+    last = xp.reshape(xp.indices(rows.n, rows.x), (*[1] * (rows.x.ndim - 2), rows.n, 1))
+    windows = WindowRows(series, last, length, least)
+    is_due = xp.reshape(last >= least - 1, (rows.n, *[1] * len(data.targets)))
+    return _result(X, y, data, windows, options, "rolling"), is_due
+
+
+def _with_warning(result: Fit, is_due: Array | None = None) -> Fit:
+    """Warn of the fits that are not `OK`, among those that are due to be."""
+    xp, status = result._xp, result._fitted.solution.status
+    warn_of(xp, status if is_due is None else xp.where(is_due, status, 0), stacklevel=3)
+    return result
+
+
+def _read(X: Any, y: Any, options: Options) -> Data:
+    """The data, with a leading axis for a path of ridges."""
+    data = read_data(X, y, options.weights, options.missing, ridge=options.ridge)
+    rows = with_key(data.xp, data.rows, options.cov, X)
+    if options.checks_time:
+        check_time(data.xp, rows, options.cov)
+    return data._replace(rows=tree_map(lambda a: a[None, ...], rows) if _is_path(data) else rows)
+
+
+def _is_path(data: Data) -> bool:
+    return data.ridge is not None and data.ridge.ndim == 1
+
+
+def _size(data: Data, options: Options) -> int:
+    """The bytes in the result for one group or window, or for all the rows."""
+    rows, is_robust = data.rows, options.model.cov != "classical"
+    ridges = 1 if data.ridge is None else math.prod(data.ridge.shape)
+    return ridges * result_bytes(
+        data.xp, rows.dtype, rows.k, rows.shape, rows.design_shape, is_robust=is_robust
+    )
+
+
+def _result(X: Any, y: Any, data: Data, source: RowSource, options: Options, kind: str) -> Fit:
+    xp, ridge, axes = data.xp, data.ridge, len(source.shape)
+    if ridge is not None:
+        ridge = xp.reshape(ridge, (*ridge.shape, *[1] * (axes - ridge.ndim)))
+    solver = solve_windows if kind == "rolling" else solve_rows
+    fitted = least_squares(xp, source, data.model_for(options.model), ridge, solver)
+    if data.cast is not None:
+        fitted = replace(fitted, solution=flag_lossy_cast(xp, fitted.solution, data.cast))
+    layout = Layout(
+        len(data.targets), kind, options.missing, column_names(X), column_names(y), data.has_weights
+    )
+    return Fit(with_target_axes(xp, fitted, axes - 1, data.targets), layout)

@@ -1,0 +1,220 @@
+"""Fitting data that is read once, a chunk at a time."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, Literal, Unpack
+
+import numpy as np
+
+from .._backend import Array, Shape, backend_of, record, register_records, static, tree_map
+from .._core.arithmetic.rounding import PerColumn, by_column
+from .._core.inference.estimates import FittedModel
+from .._core.moments import sums as core
+from .._core.moments.merge import merged
+from .._core.solve.casting import Cast, flag_lossy_cast, merged_cast
+from .._core.solve.minimum_norm import project_to_minimum_norm
+from .._core.solve.solution import LinearModel
+from .._core.solve.streams import mergeable_moments, solve_merged
+from .._input.arrays import column_names, columns_differ, operands
+from .._input.limits import check_result, result_bytes
+from .._input.options import Keywords, read_options
+from .._input.shapes import read_data, read_ridge
+from .._result.fit import Fit
+from .._result.outcome import warn_of
+from .._result.selection import with_target_axes
+from .._result.state import Layout
+
+_QUIET_SECONDS = 2.0  # A stream that ends sooner shows no bar.
+
+
+@record
+class Moments:
+    """All that a fit needs of some rows. `a + b` is the same for the rows of both.
+
+    It pickles, and can be the carry of `jax.lax.scan`. Make one with `moments`.
+    """
+
+    _core: core.CentredMoments
+    _cast: Cast | None
+    _has_weights: Array | bool  # Not static, so that a carry may start without weights.
+    _targets: Shape = static()
+    _missing: str = static()
+    _extended: bool = static()
+    _columns: tuple[str, ...] | None = static()
+    _target_names: tuple[str, ...] | None = static()
+    _x_rounding: PerColumn = static()
+    _y_rounding: float = static()
+
+    def __post_init__(self) -> None:
+        register_records()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(vars(self).values())
+
+    def __repr__(self) -> str:
+        return f"Moments({self._description if hasattr(self._core.status, 'shape') else '...'})"
+
+    def __add__(self, other: "Moments") -> "Moments":
+        if not isinstance(other, Moments):
+            return NotImplemented
+        if self._description != other._description:
+            raise ValueError(
+                f"Moments with {self._description} and with {other._description} cannot be merged."
+            )
+        columns = _shared_names("columns", self._columns, other._columns)
+        target_names = _shared_names("targets", self._target_names, other._target_names)
+        a, b = self._core, other._core
+        if backend_of(a.x_shift).namespace is not backend_of(b.x_shift).namespace:
+            raise TypeError("Moments of two libraries cannot be merged. Convert the chunks to one.")
+        xp = backend_of(a.x_shift, b.x_shift)
+        return replace(
+            self,
+            _core=merged(xp, a, b),
+            _cast=merged_cast(self._cast, other._cast),
+            _has_weights=self._has_weights | other._has_weights,
+            _columns=columns,
+            _target_names=target_names,
+            _x_rounding=by_column(max, self._x_rounding, other._x_rounding),
+            _y_rounding=max(self._y_rounding, other._y_rounding),
+            _extended=self._extended or other._extended,
+        )
+
+    def __radd__(self, other: int) -> "Moments":
+        """`sum` starts from 0."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    def fit(
+        self,
+        fit_intercept: bool = True,
+        ridge: Any = None,
+        singular: Literal["drop", "minimum_norm"] = "drop",
+        rank_tol: float | None = None,
+    ) -> Fit:
+        """The fit of all the rows. The options are those of `normeq.fit`."""
+        options = read_options(
+            fit_intercept=fit_intercept, ridge=ridge, singular=singular, rank_tol=rank_tol
+        )
+        return self._fit(options.model, ridge)
+
+    def _fit(self, model: LinearModel, ridge: Any) -> Fit:
+        fit = self._fit_quietly(model, ridge)
+        warn_of(fit._xp, fit._fitted.solution.status, stacklevel=3, is_stream=True)
+        return fit
+
+    def _fit_quietly(self, model: LinearModel, ridge: Any) -> Fit:
+        """The fit, with no warning of its status."""
+        m, xp = self._core, backend_of(self._core.x_shift)
+        model = replace(model, x_rounding=self._x_rounding, y_rounding=self._y_rounding)
+        if ridge is not None:
+            dtype, k = m.x_shift.dtype, m.x_shift.shape[-1]
+            ridge = read_ridge(xp, operands(m.x_shift, ridge=ridge)[1]["ridge"], dtype)
+            size = result_bytes(xp, dtype, k, m.status.shape, m.count.shape)
+            check_result(math.prod(ridge.shape) * size)
+            m = tree_map(lambda a: a[None, ...], m) if ridge.ndim else m
+            ridge = xp.reshape(ridge, (*ridge.shape, *[1] * (m.status.ndim - ridge.ndim)))
+        solution = solve_merged(xp, m, replace(model, extended=self._extended), ridge)
+        if self._cast is not None:
+            solution = flag_lossy_cast(xp, solution, self._cast)
+        solution = project_to_minimum_norm(xp, solution) if model.minimum_norm else solution
+        fitted = with_target_axes(
+            xp, FittedModel(solution, None, model), m.status.ndim - 1, self._targets
+        )
+        # A carry that is still being traced cannot tell whether it has met weights.
+        has_weights = not xp.is_traced(self._has_weights) and bool(np.any(self._has_weights))
+        names = self._columns, self._target_names
+        return Fit(fitted, Layout(len(self._targets), "plain", self._missing, *names, has_weights))
+
+    @property
+    def _description(self) -> str:
+        shift, shape = self._core.x_shift, (*self._core.status.shape[:-1], *self._targets)
+        dtype = f"float{backend_of(shift).finfo(shift.dtype).bits}"
+        targets = f", targets={self._targets}" if self._targets else ""
+        columns = shift.shape[-1]
+        return f"{shape=}{targets}, {columns=}, dtype={dtype}, missing={self._missing!r}"
+
+
+def _shared_names(
+    kind: str, a: tuple[str, ...] | None, b: tuple[str, ...] | None
+) -> tuple[str, ...] | None:
+    """The names of the columns or targets of two chunks. A chunk without any goes by position."""
+    if columns_differ(a, b):
+        raise ValueError(
+            f"Moments of the {kind} {a} and of {b} cannot be merged. "
+            f"Select the same {kind} from each chunk, in one order."
+        )
+    return a or b
+
+
+def moments(
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    missing: Literal["propagate", "drop"] = "propagate",
+    precision: Literal["auto", "extended"] = "auto",
+) -> Moments:
+    """Reduce some rows to their `Moments`. The arguments are those of `fit`.
+
+    Examples:
+        >>> import normeq
+        >>> total = normeq.moments([0, 1], [1, 3]) + normeq.moments([2], [5])
+        >>> print(total.fit().coef.round(9))
+        [2.]
+    """
+    model = read_options(missing=missing, precision=precision).model
+    data = read_data(X, y, weights, missing)
+    # Any later chunk may have gaps.
+    xp, rows = data.xp, data.xp.constant(replace(data.rows, drop_y=missing == "drop"))
+    # Moments hold the numbers of a fit in double-double.
+    check_result(2 * result_bytes(xp, rows.dtype, rows.k, rows.shape, rows.design_shape))
+    return Moments(
+        _core=mergeable_moments(xp, rows.with_a_row(xp), data.model_for(model)),
+        _cast=data.cast,
+        _has_weights=data.has_weights,
+        _targets=data.targets,
+        _missing=missing,
+        _extended=model.extended,
+        _columns=column_names(X),
+        _target_names=column_names(y) if data.targets else None,
+        _x_rounding=data.x_rounding,
+        _y_rounding=data.y_rounding,
+    )
+
+
+def fit_chunks(
+    pairs: Iterable[tuple[Any, ...]], *, progress: bool | None = None, **options: Unpack[Keywords]
+) -> Fit:
+    """Fit the rows of all the chunks, holding one chunk at a time.
+
+    Args:
+        pairs: Any iterable of `(X, y)` or `(X, y, weights)`. It is read once.
+        progress: Whether to show a bar. By default a long run shows one on a terminal.
+        **options: Those of `fit`, but the weights come with the chunks and `cov` is classical.
+    """
+    from tqdm import tqdm
+
+    checked = read_options(**options)
+    if checked.model.cov != "classical":
+        raise ValueError(
+            "A robust cov needs a second pass, and a stream is read once. "
+            "Use normeq.dask.fit, or normeq.fit if the data fits in memory."
+        )
+    if checked.weights is not None:
+        raise TypeError("Give each chunk its own weights, as (X, y, weights).")
+    passed: Any = {name: options[name] for name in ("missing", "precision") if name in options}
+    total = None
+    disable, delay = (None, _QUIET_SECONDS) if progress is None else (not progress, 0)
+    with tqdm(pairs, unit=" chunks", disable=disable, delay=delay, leave=False) as chunks:
+        for number, chunk in enumerate(chunks):
+            try:
+                if not isinstance(chunk, tuple | list) or len(chunk) not in (2, 3):
+                    raise TypeError("It must be a tuple (X, y) or (X, y, weights).")
+                part = moments(*chunk[:2], weights=chunk[2] if chunk[2:] else None, **passed)
+                total = part if total is None else total + part
+            except (TypeError, ValueError) as error:
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise kind(f"Chunk {number}, counting from 0: {error}") from error
+    if total is None:
+        raise ValueError("There are no chunks. An iterator that has been read once is empty.")
+    return total._fit(checked.model, checked.ridge)

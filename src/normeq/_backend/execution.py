@@ -1,0 +1,197 @@
+"""How work is run: compiled or not, in tiles and blocks, on one thread or on several.
+
+Nothing here changes what is computed. Of the core, only `_core/data` may use it.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .operations import Operations
+from .records import Array, Shape, T, tree_map
+
+Pick: TypeAlias = Callable[[Array], Array]
+"""Takes some fits from an array whose leading axes index fits. An axis of size 1 is shared."""
+
+
+class Execution:
+    """Plain loops in the calling thread."""
+
+    devices = 1
+    """How many devices the arrays are spread over."""
+
+    def __init__(self, xp: Operations) -> None:
+        self.xp = xp
+
+    # Calls
+
+    def run(self, function: Callable[..., T], *args: Any) -> T:
+        """Call `function(xp, *args)` in full precision, compiled if the library compiles."""
+        # Bad values are reported through each fit's status. Other libraries build on NumPy too.
+        with np.errstate(all="ignore"):
+            return function(self.xp, *args)
+
+    def differentiable(
+        self, value: Callable[..., T], local: Callable[..., T], *args: Any, batches: bool
+    ) -> T:
+        """`value(xp, *args)`, with the derivatives of `local(xp, that value, *args)`.
+
+        If `batches`, `value` takes one more leading axis on every array as more fits.
+        """
+        return value(self.xp, *args)
+
+    def on_platform(self, function: Callable[[Any], T], elements: float) -> T:
+        """The function of the back end that suits the hardware, for work on this much data."""
+        return function(self.xp)
+
+    def for_each_fit(self, function: Callable[..., T], shape: Shape, k: int, *args: Any) -> T:
+        """`function(xp, *args)`, which does plain arithmetic on each fit's k columns."""
+        return function(self.xp, *args)
+
+    # Loops over fits and over blocks of rows
+
+    def each(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """The function of each item."""
+        return list(map(function, items))
+
+    def map_fits(self, compute: Callable[[Pick], T], shape: Shape, tile: Shape) -> T:
+        """Compute results for fits of this shape, a tile of them at a time."""
+        if tile == shape:
+            return compute(all_fits)
+        corners = list(itertools.product(*map(range, [0] * len(shape), shape, tile)))
+
+        def region(corner: Shape, array: Array) -> tuple[Any, ...]:
+            spans = zip(corner, tile, array.shape, strict=False)
+            return (*(slice(c, min(c + t, n)) if n > 1 else slice(None) for c, t, n in spans), ...)
+
+        room: dict[str, T] = {}
+
+        def store(corner: Shape, part: T) -> None:
+            def put(whole: Array, part: Array) -> None:
+                # What tiles share is taken from the first, whichever thread finishes last.
+                if not any(c and n == 1 for c, n in zip(corner, whole.shape, strict=False)):
+                    whole[region(corner, whole)] = part
+
+            tree_map(put, room["results"], part)
+
+        def fill(corner: Shape) -> T | None:
+            """Compute and store a tile. One that cannot be stored yet is returned."""
+            part = compute(lambda a: a[region(corner, a)])
+            if not room:  # The first full tile to finish shows the shapes; `setdefault` is atomic.
+                if any(c + t > n for c, t, n in zip(corner, tile, shape, strict=True)):
+                    return part
+                empty = tree_map(
+                    lambda a: self.allocate(untiled(a.shape, tile, shape), len(shape), a), part
+                )
+                room.setdefault("results", empty)
+            store(corner, part)
+            return None
+
+        for corner, early in zip(corners, self.each(fill, corners), strict=True):
+            if early is not None:
+                store(corner, early)
+        return room["results"]
+
+    def allocate(self, shape: Shape, fit_axes: int, like: Array) -> Array:
+        """Room for the results of `map_fits`."""
+        return self.xp.empty(shape, dtype=like.dtype, device=self.xp.device(like))
+
+    def recompute(
+        self, flags: Array, compute: Callable[[Pick, T], T], old: T, axis: int, size: int
+    ) -> T:
+        """Replace `old` by new results, at the positions along an axis where any flag is set.
+
+        `compute` gets `size` positions at a time, and what `old` holds there. Where shapes are
+        fixed, a lone lot is computed and stored whole, with its positions that have no flag.
+        """
+        xp = self.xp
+        chosen = xp.any(flags, axis=tuple(i for i in range(flags.ndim) if i != axis))
+        if not xp.any(chosen):
+            return old
+        if size >= chosen.shape[0] and xp.all(chosen):
+            return compute(all_fits, old)
+        (positions,) = xp.nonzero(chosen)
+
+        def some(start: int) -> T:
+            these = positions[start : min(start + size, positions.shape[0])]
+
+            def pick(a: Array) -> Array:
+                return xp.take(a, these, axis=axis) if a.shape[axis] > 1 else a
+
+            return compute(pick, tree_map(pick, old))
+
+        def merged(old: Array, *parts: Array) -> Array:
+            if old.shape[axis] == 1:
+                return xp.slice_along(parts[0], axis, 0, 1)
+            return self.put(old, chosen, xp.concat(parts, axis=axis), axis)
+
+        return tree_map(merged, old, *self.each(some, range(0, positions.shape[0], size)))
+
+    def put(self, array: Array, chosen: Array, values: Array, axis: int) -> Array:
+        """The array with these values at the chosen positions of an axis. It may be reused."""
+        xp = self.xp
+        source = xp.cumulative_sum(xp.astype(chosen, xp.default_dtype("integral", chosen)))
+        values = xp.take(values, xp.clip(source - 1, min=0), axis=axis)
+        return xp.where(xp.reshape(chosen, (-1,) + (1,) * (array.ndim - axis - 1)), values, array)
+
+    def fold_blocks(
+        self, step: Callable[[Any, int, Any], T], add: Callable[[T, T], T], count: int, size: int
+    ) -> T:
+        """Add up `step(first, size, repeated)` over runs of `size` out of `count` blocks.
+
+        A library that needs fixed shapes lets its last run overlap the one before; `repeated` is
+        then the number of leading blocks to ignore, and otherwise None.
+        """
+        runs = range(0, count, size)
+        length = 2 ** max(len(runs).bit_length() - 5, 0)  # Up to 32 sums are held at once.
+
+        def of_group(start: int) -> T:
+            group = runs[start : start + length]
+            return pairwise(add, (step(i, min(size, count - i), None) for i in group))
+
+        return pairwise(add, self.each(of_group, range(0, len(runs), length)))
+
+    def blocks(self, array: Array, start: Any, count: int, length: int) -> Array:
+        """Consecutive blocks of the rows of `(..., n, k)`, as `(count, ..., length, k)`."""
+        xp = self.xp
+        rows = xp.slice_along(array, -2, start, count * length)
+        rows = xp.reshape(rows, (*rows.shape[:-2], count, length, rows.shape[-1]))
+        return xp.moveaxis(rows, -3, 0)
+
+    # Hints about layout, which change no value
+
+    def columns_apart(self, array: Array) -> Array:
+        """The same array, laid out so that arithmetic on it runs along its leading axes."""
+        return array
+
+    def once(self, tree: T) -> T:
+        """The same arrays, which a compiler is not to compute again for each of their readers."""
+        return tree
+
+    def side_by_side(self, function: Callable[[T], T], tree: T, axis: int) -> T:
+        """`function(tree)`, which only adds and moves entries of the two series along an axis."""
+        return function(tree)
+
+
+def all_fits(array: Array) -> Array:
+    """The `Pick` that takes everything."""
+    return array
+
+
+def untiled(part: Shape, tile: Shape, shape: Shape) -> Shape:
+    """The shape of a whole result, from one tile's. What a tile's fits share, all of them do."""
+    lead = (n if p == t else 1 for p, t, n in zip(part, tile, shape, strict=False))
+    return (*lead, *part[len(shape) :])
+
+
+def pairwise(add: Callable[[T, T], T], terms: Iterable[T]) -> T:
+    """Add up a stream as a balanced tree, holding one partial sum for each level."""
+    partial: list[T] = []
+    for seen, term in enumerate(terms, 1):
+        for _ in range((seen & -seen).bit_length() - 1):
+            term = add(partial.pop(), term)
+        partial.append(term)
+    return functools.reduce(lambda later, earlier: add(earlier, later), reversed(partial))

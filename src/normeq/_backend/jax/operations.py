@@ -1,0 +1,94 @@
+"""The operations in forms that XLA can fuse and differentiate."""
+
+import builtins
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ..backend import Backend
+from ..records import Array, T
+from . import transforms
+
+_UNROLLED = 16  # Up to here a sum is written out, which fuses. `benchmarks.tuning` varies it.
+
+
+def _reduced(whole: Any, pair: Any, x: Array, *, axis: Any = None, keepdims: bool = False) -> Array:
+    if isinstance(axis, int) and not keepdims and 0 < x.shape[axis] <= _UNROLLED:
+        return functools.reduce(pair, jnp.unstack(x, axis=axis))
+    return whole(x, axis, keepdims=keepdims)
+
+
+class Jax(Backend):
+    differentiates = True
+    varying: frozenset[str]  # The axes of an enclosing `shard_map` along which the data varies.
+
+    sum = staticmethod(functools.partial(_reduced, jnp.sum, lax.add))
+    max = staticmethod(functools.partial(_reduced, jnp.max, lax.max))
+    all = staticmethod(functools.partial(_reduced, jnp.all, jnp.logical_and))
+
+    def is_traced(self, array: Array) -> builtins.bool:
+        return isinstance(array, jax.core.Tracer)
+
+    def may_be_any(self, flags: Array) -> builtins.bool:
+        return self.is_traced(flags) or bool(jax.device_get(jnp.any(flags)))
+
+    def constant(self, tree: T) -> T:
+        return lax.stop_gradient(tree)
+
+    def with_value(self, expression: Array, value: Array | float) -> Array:
+        return transforms.with_value(expression, value)
+
+    def solve_identity(self, matrix: Array, vector: Array) -> Array:
+        def times(vector: Array) -> Array:
+            return self.execution.run(Jax.matvec, matrix, vector)
+
+        return lax.custom_linear_solve(times, vector, lambda _, b: b, symmetric=True)
+
+    def device(self, array: Array) -> None:
+        return None  # An uncommitted array goes where its operands are.
+
+    def to_numpy(self, array: Array) -> Array:
+        if self.is_traced(array):
+            raise TypeError("This needs values, and the fit is being traced. Return it first.")
+        return jax.device_get(array)
+
+    def slice_along(self, array: Array, axis: int, start: Any, size: int) -> Array:
+        if isinstance(start, int):
+            return lax.slice_in_dim(array, start, start + size, axis=axis % array.ndim)
+        return lax.dynamic_slice_in_dim(array, start, size, axis, allow_negative_indices=False)
+
+    def power_of_two(self, x: Array) -> Array:
+        info = self.finfo(x.dtype)
+        bits = lax.bitcast_convert_type(x, f"int{info.bits}")
+        return lax.bitcast_convert_type(bits & -(1 << info.nmant), x.dtype)
+
+    def loop(self, step: Callable[[Any, T], T], count: Any, state: T) -> T:
+        if isinstance(count, int) and count == 0:
+            return state
+        return lax.fori_loop(0, count, lambda i, s: self.typed(step(i, s)), self.typed(state))
+
+    def typed(self, tree: T) -> T:
+        """The arrays, with the type that every branch and loop gives its state."""
+        return transforms.varying(tree, self.varying)
+
+    def reduce(self, add: Callable[[T, T], T], terms: T, axis: int) -> T:
+        zero = jax.tree.map(lambda a: jnp.zeros((), a.dtype), terms)
+        return lax.reduce(terms, zero, add, (axis % jax.tree.leaves(terms)[0].ndim,))
+
+    def matvec(self, matrix: Array, vector: Array) -> Array:
+        if matrix.shape[-1] > _UNROLLED // 2:
+            return super().matvec(matrix, vector)
+        return self.inner(matrix, vector[..., None, :])
+
+    def inner(self, a: Array, b: Array) -> Array:
+        if not 0 < a.shape[-1] == b.shape[-1] <= _UNROLLED:
+            return jnp.sum(a * b, axis=-1)
+        return functools.reduce(jnp.add, (a[..., j] * b[..., j] for j in range(a.shape[-1])))
+
+    def diagonal(self, matrix: Array) -> Array:
+        *fits, k, _ = matrix.shape  # `jnp.diagonal` is a gather.
+        return lax.slice_in_dim(matrix.reshape(*fits, k * k), 0, k * k, k + 1, len(fits))

@@ -1,0 +1,60 @@
+"""Running on NumPy: tiles on threads, with results laid out along the fits."""
+
+import contextvars
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..execution import Execution
+from ..records import Array, Shape, T, leaves, tree_map
+from . import operations
+from .threads import thread_map
+
+_BUFFER = 64  # Ufuncs copy rows shorter than this into a buffer, which costs more than it saves.
+
+# NumPy keeps its settings in context variables. A ready context is the quickest way to set them.
+_SETTINGS = contextvars.Context()
+_SETTINGS.run(np.seterr, all="ignore")  # Bad values are reported through each fit's status.
+_SETTINGS.run(np.setbufsize, _BUFFER)
+
+
+class NumPyExecution(Execution):
+    def run(self, function: Callable[..., T], *args: Any) -> T:
+        result: Any = _SETTINGS.copy().run(function, self.xp, *args)
+        if hasattr(result, "_make"):  # A named tuple of results.
+            return result._make(a[()] for a in result)
+        return result[()] if hasattr(result, "ndim") else result
+
+    def each(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        return thread_map(function, items)
+
+    def allocate(self, shape: Shape, fit_axes: int, like: Array) -> Array:
+        # Ufuncs and einsum keep their operands' order, so all later loops run along the fits.
+        own = range(fit_axes, len(shape))
+        if not own and like.ndim > 1 and 0 < like.strides[-2] < like.strides[-1]:
+            return np.empty_like(like, shape=shape)  # Storing a tile then needs no transposing.
+        if any(shape[axis] > operations.SMALL_MATRIX for axis in own):
+            return np.empty(shape, like.dtype)
+        return np.moveaxis(
+            np.empty(shape[fit_axes:] + shape[:fit_axes], like.dtype), range(len(own)), own
+        )
+
+    def put(self, array: Array, chosen: Array, values: Array, axis: int) -> Array:
+        array = array if array.flags.writeable else array.copy("K")
+        array[(slice(None),) * axis + (chosen,)] = values
+        return array
+
+    def columns_apart(self, array: Array) -> Array:
+        return np.moveaxis(np.moveaxis(array, -1, 0).copy(), 0, -1)
+
+    def side_by_side(self, function: Callable[[T], T], tree: T, axis: int) -> T:
+        # Each step of a running sum waits for the last, so two go as one: a complex one.
+        if any(a.strides[axis] != a.itemsize for a in leaves(tree)):
+            return function(tree)
+
+        def viewed(a: Array, dtype: str) -> Array:
+            return a.swapaxes(axis, -1).view(dtype).swapaxes(axis, -1)
+
+        found = function(tree_map(lambda a: viewed(a, f"c{2 * a.itemsize}"), tree))
+        return tree_map(lambda a: viewed(a, f"f{a.itemsize // 2}"), found)

@@ -1,0 +1,159 @@
+"""NumPy's quicker forms of the operations, and SciPy's distributions."""
+
+import builtins
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import distributions
+from ..backend import Backend
+from ..records import Array, DType
+
+# `python -m benchmarks.tuning` varies each of these.
+SMALL_MATRIX = 32  # Up to here, a loop over columns beats LAPACK, given...
+MANY_FITS = 64  # ...this many fits.
+_SYRK_COLUMNS = 64  # From here on, syrk beats gemm.
+
+_HEAD = 16  # The rows among which a first one that counts is sought before the rest.
+_SUMMED_IN_SEQUENCE = 32  # More would cost accuracy.
+_FAR_T, _FAR_TAIL = 1e150, 1e-100  # Beyond these, SciPy's functions for t overflow.
+
+_add: Any = np.add.reduce
+
+
+class NumPy(Backend):
+    # These skip NumPy's wrappers, which are much of the cost of a tiny fit.
+    reshape = staticmethod(lambda a, shape: a.reshape(shape))
+    astype = staticmethod(lambda a, dtype, copy=True: a.astype(dtype, copy=copy))
+    all = staticmethod(lambda a, axis=None, **rest: np.logical_and.reduce(a, axis, **rest))
+    any = staticmethod(lambda a, axis=None, **rest: np.logical_or.reduce(a, axis, **rest))
+    max = staticmethod(lambda a, axis=None, **rest: np.maximum.reduce(a, axis, **rest))
+    isdtype = staticmethod(functools.cache(np.isdtype))
+    broadcast_to = staticmethod(
+        lambda a, shape: a if a.shape == shape else np.broadcast_to(a, shape)
+    )
+
+    def sum(self, a: Array, *, axis: int | None = None, keepdims: builtins.bool = False) -> Array:
+        # Only along memory is a sum pairwise, so halve a long first axis by hand.
+        while axis == 0 and len(a) > _SUMMED_IN_SEQUENCE:
+            half, is_odd = divmod(len(a), 2)
+            folded = a[:half] + a[half : 2 * half]
+            folded[:is_odd] += a[2 * half :]
+            a = folded
+        return _add(a, axis, keepdims=keepdims)
+
+    def take(self, a: Array, indices: Array, *, axis: int | None = None) -> Array:
+        if axis is None or a.flags.c_contiguous or indices.size >= a.shape[axis]:
+            return a.take(indices, axis)
+        # `take` would first copy the whole of the source.
+        return np.ascontiguousarray(a[(slice(None),) * (axis % a.ndim) + (indices,)])
+
+    def count_nonzero(self, a: Array, *, axis: int, keepdims: builtins.bool = False) -> Array:
+        flags = a.astype(bool, copy=False)
+        if a.ndim == 1:
+            return _add(flags, keepdims=keepdims)
+        # Bytes add up fastest in the narrowest type that cannot overflow.
+        narrow = np.min_scalar_type(a.shape[axis])
+        return _add(flags.view(np.uint8), axis, narrow, keepdims=keepdims).astype(int)
+
+    def may_be_any(self, flags: Array) -> builtins.bool:
+        return bool(np.count_nonzero(flags))
+
+    def device(self, array: Array) -> None:
+        return None
+
+    def default_dtype(self, kind: str, like: Array) -> DType:
+        return np.dtype(int if kind == "integral" else float)
+
+    def to_numpy(self, array: Array) -> Array:
+        return np.asarray(array)
+
+    def zeroed(self, values: Array, keep: Array) -> Array:
+        # Masking the bits has no branch to mispredict.
+        bits = np.dtype(f"i{values.itemsize}")
+        return (values.view(bits) * keep.astype(bits)).view(values.dtype)
+
+    def first_true(self, flags: Array) -> Array:
+        # `argmax` transposes all that it is given, and the answer is usually near the start.
+        head = flags[..., :_HEAD]
+        return np.argmax(head if head.any(axis=-1).all() else flags, axis=-1, keepdims=True)
+
+    def sort_codes(self, codes: Array, count: int) -> tuple[Array, Array]:
+        codes = np.where((codes >= 0) & (codes < count), codes, count)
+        sizes, row_bits = np.bincount(codes, minlength=count + 1)[:count], len(codes).bit_length()
+        if count < 2**16 or count.bit_length() + row_bits > 63:  # Up to 16 bits get a radix sort.
+            return np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable"), sizes
+        # Sorting values is far quicker than sorting indices, so let each code carry its row.
+        return np.sort(codes << row_bits | np.arange(len(codes))) & (2**row_bits - 1), sizes
+
+    def power_of_two(self, x: Array) -> Array:
+        return np.ldexp(x.dtype.type(0.5), np.frexp(x)[1])
+
+    def matvec(self, matrix: Array, vector: Array) -> Array:
+        if lies_along_fits(matrix):
+            return np.einsum("...ij,...j->...i", matrix, vector)
+        if matrix.ndim > 2 and vector.ndim > 1 and matrix.shape[-3] == 1:
+            return (matrix[..., 0, :, :] @ vector.mT).mT  # The targets stay the vector axis.
+        return super().matvec(matrix, vector)
+
+    def inner(self, a: Array, b: Array) -> Array:
+        if a.size == b.size == a.shape[-1] == b.shape[-1] <= SMALL_MATRIX:  # It starts sooner.
+            return np.vecdot(a, b)
+        return np.einsum("...i,...i->...", a, b)
+
+    def diagonal(self, matrix: Array) -> Array:
+        return matrix.diagonal(0, -2, -1)
+
+    def gram(self, z: Array) -> Array:
+        if lies_along_fits(z):
+            return np.einsum("...ni,...nj->...ij", z, z)
+        k = z.shape[-1]
+        if not 1 < k < _SYRK_COLUMNS or z.size == z.shape[-2] * k:
+            return z.mT @ z
+        # NumPy hands `z.mT @ z` to syrk, which has no kernel for small matrices as gemm has.
+        gram = np.empty((*z.shape[:-2], k, k), z.dtype)
+        np.matmul(z[..., 1:].mT, z, out=gram[..., 1:, :])
+        gram[..., 0, 1:] = gram[..., 1:, 0]
+        gram[..., 0, 0] = self.inner(z[..., 0], z[..., 0])
+        return gram
+
+    def deviations(self, x: Array, shift: Array) -> Array:
+        if shift.shape[:-1] != x.shape[-shift.ndim - 1 : -2] or x.strides[-1] > x.strides[-2]:
+            return super().deviations(x, shift)
+        # Broadcasting would run one short loop for each row.
+        rows = np.repeat(shift[..., None, :], x.shape[-2], axis=-2)
+        return np.subtract(x, rows, out=rows if rows.shape == x.shape else None)
+
+    def t_tail(self, t: Array, df: Array) -> Array:
+        from scipy.special import stdtr
+
+        tail = 2 * stdtr(df, -t, dtype=float).astype(t.dtype)
+        is_far = (t > _FAR_T) & (t < math.inf) if t.dtype == float else False
+        if not np.any(is_far):
+            return tail
+        return np.where(is_far, distributions.f_tail(self, t, df**0, df, 1), tail)
+
+    def f_tail(self, root_f: Array, df_num: Array, df_den: Array, most: int) -> Array:
+        from scipy.special import fdtrc
+
+        tail = fdtrc(df_num, df_den, np.square(root_f, dtype=float), dtype=float)
+        return tail.astype(root_f.dtype)
+
+    def t_quantile(self, tail: float, df: Array) -> Array:
+        from scipy.special import stdtrit
+
+        if tail < _FAR_TAIL:
+            return super().t_quantile(tail, df)
+        distinct, where = np.unique(df, return_inverse=True)
+        return -stdtrit(distinct.astype(float), tail / 2).astype(df.dtype)[where]
+
+
+def lies_along_fits(matrices: Array) -> bool:
+    """Whether the fits of a stack of small matrices lie next to each other in memory."""
+    return (
+        math.prod(matrices.shape[:-2]) >= MANY_FITS
+        and max(matrices.shape[-2:]) <= SMALL_MATRIX
+        and min(matrices.strides[-2:]) >= MANY_FITS * matrices.itemsize
+    )

@@ -1,0 +1,136 @@
+"""The operations that the array API standard lacks, defined on the standard alone."""
+
+import builtins
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import array_api_compat
+import numpy as np
+
+from .namespace import Namespace
+from .records import Array, DType, T, leaves, tree_map
+
+
+class Operations(Namespace):
+    """An array namespace with these functions added. A library may have quicker forms of them."""
+
+    differentiates = False
+    """Whether the library takes derivatives."""
+
+    # Tracing and derivatives
+
+    def is_traced(self, array: Array) -> builtins.bool:
+        """Whether the array stands for values that are not known yet."""
+        return False
+
+    def may_be_any(self, flags: Array) -> builtins.bool:
+        """False only if it is known that no flag is set."""
+        return self.is_traced(flags) or bool(self.any(flags))
+
+    def constant(self, tree: T) -> T:
+        """The same arrays, with no derivatives."""
+        return tree
+
+    def with_value(self, expression: Array, value: Array | float) -> Array:
+        """An array with the derivatives of the one and the value of the other."""
+        return self.zeros_like(expression) + value
+
+    def solve_identity(self, matrix: Array, vector: Array) -> Array:
+        """Solve a system whose matrix is the identity in value, but not in its derivatives."""
+        return self.linalg.solve(matrix, vector[..., None])[..., 0]
+
+    # Making and moving arrays
+
+    def device(self, array: Array) -> Any:
+        """Where to put new arrays that will meet this one."""
+        return array_api_compat.device(array)
+
+    def default_dtype(self, kind: str, like: Array) -> DType:
+        """The default "real floating" or "integral" type on the device of `like`."""
+        return self.__array_namespace_info__().default_dtypes(device=self.device(like))[kind]
+
+    def to_numpy(self, array: Array) -> Array:
+        """The values, in NumPy."""
+        return np.from_dlpack(array, device="cpu")
+
+    def indices(self, count: int, like: Array) -> Array:
+        """0 to `count - 1`, on the device of `like`."""
+        return self.arange(count, device=self.device(like))
+
+    def identity(self, like: Array) -> Array:
+        """The identity matrix with the type, the device and the last extent of an array."""
+        return self.eye(like.shape[-1], dtype=like.dtype, device=self.device(like))
+
+    def slice_along(self, array: Array, axis: int, start: Any, size: int) -> Array:
+        """`size` entries along an axis. `start` may be the counter of a loop primitive."""
+        return array[(slice(None),) * (axis % array.ndim) + (slice(start, start + size), ...)]
+
+    def zeroed(self, values: Array, keep: Array) -> Array:
+        """The values, with 0 wherever they are not kept, whatever they were."""
+        return self.where(keep, values, 0.0)
+
+    def first_true(self, flags: Array) -> Array:
+        """Where the first flag along the last axis is set, or 0; that axis is kept."""
+        return self.argmax(self.astype(flags, self.int8), axis=-1, keepdims=True)
+
+    def sort_codes(self, codes: Array, count: int) -> tuple[Array, Array]:
+        """The stable order of codes, and how often each occurs. Those out of range come last."""
+        codes = self.where((codes >= 0) & (codes < count), codes, count)
+        order = self.argsort(codes, stable=True)
+        bounds = self.searchsorted(self.take(codes, order), self.indices(count + 1, codes))
+        return order, self.astype(bounds[1:] - bounds[:-1], codes.dtype)
+
+    # Arithmetic
+
+    def power_of_two(self, x: Array) -> Array:
+        """The largest power of two up to `x`, exactly; `x` is positive and normal."""
+        eps = float(self.finfo(x.dtype).eps)
+        lift = self.where(x < 1, self.full_like(x, 1 / eps), self.full_like(x, 0.5))
+        lifted = x * lift  # Its spacing is neither subnormal nor infinite.
+        return (self.nextafter(lifted, self.full_like(x, math.inf)) - lifted) / eps / lift
+
+    def loop(self, step: Callable[[Any, T], T], count: int, state: T) -> T:
+        """Run `state = step(i, state)` for i from 0 to `count - 1`."""
+        for i in range(count):
+            state = step(i, state)
+        return state
+
+    def reduce(self, add: Callable[[T, T], T], terms: T, axis: int) -> T:
+        """Add up the entries along an axis of a record whose arrays have one shape."""
+        count, rest = leaves(terms)[0].shape[axis], []
+        if count == 0:
+            return tree_map(lambda a: self.sum(a, axis=axis), terms)
+
+        def part(start: int, size: int) -> T:
+            return tree_map(lambda a: self.slice_along(a, axis, start, size), terms)
+
+        while count > 1:
+            if count % 2:
+                rest.append(part(count - 1, 1))
+            count //= 2
+            terms = add(part(0, count), part(count, count))
+        return tree_map(lambda a: self.squeeze(a, axis=axis), functools.reduce(add, rest, terms))
+
+    def matvec(self, matrix: Array, vector: Array) -> Array:
+        """`(..., r, c)` times `(..., c)`; one matrix product where the matrix is shared."""
+        if matrix.ndim > 2 and vector.ndim > 1 and matrix.shape[-3] == 1:
+            return vector @ matrix[..., 0, :, :].mT
+        return (matrix @ vector[..., None])[..., 0]
+
+    def inner(self, a: Array, b: Array) -> Array:
+        """The sum of `a * b` along the last axis."""
+        return self.sum(a * b, axis=-1)
+
+    def diagonal(self, matrix: Array) -> Array:
+        """The diagonal of each matrix."""
+        return self.linalg.diagonal(matrix)
+
+    def gram(self, z: Array) -> Array:
+        """`z' z`."""
+        return z.mT @ z
+
+    def deviations(self, x: Array, shift: Array) -> Array:
+        """The rows of `(..., n, k)`, less `(..., k)`."""
+        return x - shift[..., None, :]

@@ -1,0 +1,41 @@
+"""How much data each library works on at once. `python -m benchmarks.tuning` varies each size."""
+
+import dataclasses
+import math
+
+
+@dataclasses.dataclass
+class Tuning:
+    """Sizes in array elements. The defaults are for a library that normeq does not know."""
+
+    working_elements: float = 2**22  # The data that a pass over the rows works on at once.
+    whole_elements: float = 0  # Up to here a pass takes all its data, if the rows are one block.
+    row_tile_elements: float = 2**22  # The temporaries of a result for each row, at once.
+    solved_elements: float = 2**22  # The entries in the moments of fits that are solved together.
+    recomputed_elements: float = 2**22  # The data of the fits that are recomputed at once...
+    least_recomputed: float = 0  # ...unless that is less than this share of them.
+    blocks_at_once: float = 32  # Their sums may be added in sequence, which costs accuracy.
+
+
+NUMPY = Tuning(
+    working_elements=2**19,
+    row_tile_elements=2**19,
+    solved_elements=2**19,
+    recomputed_elements=2**20,
+    blocks_at_once=math.inf,
+)
+# A loop is dear to compile and to differentiate, so torch and JAX get large tiles of rows.
+TORCH = Tuning(working_elements=2**20, row_tile_elements=2**24, solved_elements=2**20)
+JAX = Tuning(
+    working_elements=2**17,
+    whole_elements=2**21,
+    row_tile_elements=2**24,
+    solved_elements=math.inf,
+    recomputed_elements=2**16,  # Shapes are fixed, so one bad fit costs this much.
+    least_recomputed=1 / 256,
+)
+# On an accelerator each step costs a launch, so there are a few large ones. These are not measured.
+TORCH_ON_GPU = Tuning(2**27, 0, 2**27, 2**27, 2**27, blocks_at_once=math.inf)
+JAX_ON_GPU = dataclasses.replace(
+    JAX, working_elements=2**28, row_tile_elements=2**28, blocks_at_once=math.inf
+)

@@ -1,0 +1,1 @@
+"""Double-double numbers, running sums, rounding and statuses."""

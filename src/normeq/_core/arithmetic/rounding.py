@@ -1,0 +1,56 @@
+"""The accuracy promise, and the allowance for the rounding of values that were stored."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeAlias
+
+from ..._backend import Array, Backend, DType
+
+ROUNDING = 8.0
+"""The relative error of a stored value, in eps. Storing costs 1/2, and computing it a few more."""
+
+PerColumn: TypeAlias = float | tuple[float, ...]
+"""One number for all columns, or one for each."""
+
+
+class Promise(NamedTuple):
+    """The relative errors that a fit may have."""
+
+    coef: float
+    stderr: float
+
+
+def promise(xp: Backend, dtype: DType) -> Promise:
+    """The promise for a float type."""
+    return Promise(1e-11, 1e-9) if dtype == xp.float64 else Promise(1e-4, 1e-3)
+
+
+def epsilon(xp: Backend, like: Array) -> float:
+    """The spacing of an array's floats at 1."""
+    return float(xp.finfo(like.dtype).eps)
+
+
+def stored_rounding(xp: Backend, rounding: PerColumn, like: Array) -> Array | float:
+    """The relative error of stored values, but no less than that of the float type of `like`."""
+    least = ROUNDING * epsilon(xp, like)
+    if isinstance(rounding, float):
+        return max(rounding, least)
+    return xp.asarray([max(r, least) for r in rounding], dtype=like.dtype, device=xp.device(like))
+
+
+def in_range(xp: Backend, squares: Array) -> Array:
+    """Whether a sum of squares is so far from overflow and underflow that neither took a toll."""
+    least = float(xp.finfo(squares.dtype).smallest_normal) / epsilon(xp, squares) ** 2
+    return (squares > least) & (squares < 1 / least)
+
+
+def per_column(values: Iterable[float]) -> PerColumn:
+    """The numbers of the columns, or just one if they are all the same."""
+    values = tuple(values)
+    return values[0] if len(set(values)) == 1 else values
+
+
+def by_column(choose: Callable[[float, float], float], a: PerColumn, b: PerColumn) -> PerColumn:
+    """The `min` or the `max` of two numbers for each column."""
+    if isinstance(a, tuple):
+        return per_column(map(choose, a, b if isinstance(b, tuple) else [b] * len(a)))
+    return by_column(choose, b, a) if isinstance(b, tuple) else choose(a, b)

@@ -1,0 +1,61 @@
+"""Running totals S_i = t_1 + … + t_i, whose rounding error does not grow with their length.
+
+Terms are added in short runs, and the runs' totals are added in the same way.
+"""
+
+import math
+
+from ..._backend import Array, Backend, DType, tree_map
+from .double_double import DOUBLE_DOUBLE_ERROR, DoubleDouble, Real, rounded, two_sum
+
+
+def running_total(xp: Backend, terms: Real, axis: int) -> Real:
+    """The sum of the terms up to each. `axis` counts from the front."""
+    shape = rounded(terms).shape
+    n, run = shape[axis], _run(xp, rounded(terms).dtype, isinstance(terms, DoubleDouble))
+    if n <= run:
+        return _in_one_run(xp, terms, axis)
+    runs = math.ceil(n / run)
+    run = math.ceil(n / runs)
+
+    def split(a: Array) -> Array:
+        if runs * run > n:
+            a = xp.concat([a, xp.zeros_like(xp.slice_along(a, axis, 0, runs * run - n))], axis=axis)
+        return xp.reshape(a, (*shape[:axis], runs, run, *shape[axis + 1 :]))
+
+    def joined(a: Array) -> Array:
+        return xp.slice_along(
+            xp.reshape(a, (*shape[:axis], runs * run, *shape[axis + 1 :])), axis, 0, n
+        )
+
+    within = _in_one_run(xp, tree_map(split, terms), axis + 1)
+    totals = tree_map(lambda a: delayed(xp, xp.slice_along(a, axis + 1, run - 1, 1), axis), within)
+    within += running_total(xp, totals, axis)
+    return tree_map(joined, within)
+
+
+def running_error(xp: Backend, dtype: DType, n: int, extended: bool) -> float:
+    """The relative error of `running_total`, by the reasoning of `Blocking.relative_error`."""
+    run, eps = _run(xp, dtype, extended), float(xp.finfo(dtype).eps)
+    drift = min(n, run) / 8 * math.sqrt(max(math.log(n, run), 1))
+    return (DOUBLE_DOUBLE_ERROR + drift**2) * eps**2 if extended else math.hypot(5, drift) * eps
+
+
+def _run(xp: Backend, dtype: DType, extended: bool) -> int:
+    """Terms added in sequence. Each halving gains a bit, and float64 has bits to spare."""
+    return 512 if xp.finfo(dtype).bits == 64 and not extended else 32
+
+
+def _in_one_run(xp: Backend, terms: Real, axis: int) -> Real:
+    if not isinstance(terms, DoubleDouble):
+        return xp.cumulative_sum(terms, axis=axis)
+    # Whatever order the library added in, each step's error can be recovered and added up too.
+    hi = xp.cumulative_sum(terms.hi, axis=axis)
+    exact = two_sum(delayed(xp, hi, axis), terms.hi)
+    return two_sum(hi, xp.cumulative_sum((exact.hi - hi) + exact.lo + terms.lo, axis=axis))
+
+
+def delayed(xp: Backend, a: Array, axis: int) -> Array:
+    """Each entry's predecessor, or 0."""
+    zero = xp.zeros_like(xp.slice_along(a, axis, 0, 1))
+    return xp.concat([zero, xp.slice_along(a, axis, 0, a.shape[axis] - 1)], axis=axis)

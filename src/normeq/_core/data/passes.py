@@ -1,0 +1,74 @@
+"""The kinds of pass over the rows, and how each is cut into blocks.
+
+A running sum of m equal terms rounds the same way each time, and is off by up to about m/8 eps. So
+rows are summed in blocks, and the blocks' sums are then added in a tree.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from ..._backend import Backend, DType
+from ..arithmetic.double_double import total
+
+DOUBLE_DOUBLE_COPIES = 4  # Sums in double-double hold this many times more data at once.
+WHITENING_COPIES = 32  # Whitening in double-double holds this many copies of the rows.
+
+
+class Blocking(NamedTuple):
+    """How a pass over the rows is cut up."""
+
+    length: tuple[float, float] | Literal["tuned"]
+    """The rows in a block, in float64 and in float32; or those that suit `cross_products`."""
+    copies: float = 1
+    """How many copies of a block the work on it needs. 0 puts no bound on memory."""
+    only_products: bool = False
+    """Whether the work is `cross_products`, which some libraries do with no copy."""
+    raw: bool = False
+    """Whether the work reads no absent row, so that those need not be zeroed, nor a mask cast."""
+    by_column: bool = False
+    """Whether the work runs along each column, which should then be contiguous."""
+
+    def rows(self, xp: Backend, k: int, dtype: DType) -> float:
+        """The rows in a block of k columns."""
+        bits = 64 if dtype == xp.float64 else 32
+        return xp.kernels.block_rows(k, bits) if self.length == "tuned" else self.length[bits < 64]
+
+    def relative_error(self, xp: Backend, n: int, k: int, dtype: DType) -> float:
+        """The error of a sum of n rows, over the sum of the magnitudes.
+
+        It comes from within a block and from among the blocks; 5 eps cover the solver's own sums.
+        """
+        length = min(self.rows(xp, k, dtype), n)
+        return math.hypot(5, length / 8, math.sqrt(n / length) / 16) * float(xp.finfo(dtype).eps)
+
+
+_WHOLE = (math.inf, math.inf)
+PRODUCTS = Blocking("tuned", only_products=True)
+RESIDUALS = Blocking("tuned")
+SEARCH = Blocking((2**14, 2**10), copies=1 / 4, raw=True)  # It also sums the logs of the weights.
+SURVEY = Blocking((2048, 2048))
+SQUARES = Blocking((2048, 256))  # Far within the promise for standard errors.
+# Longer blocks would leave three slices too few bits to cover the significand.
+DOUBLE_DOUBLE = Blocking((2048, 256), DOUBLE_DOUBLE_COPIES, by_column=True)
+AT_ONCE = Blocking(_WHOLE, copies=0)  # No loops, which is what differentiation can afford.
+
+
+def of_scores(k: int, sharing: float, *, is_dependent: bool, is_exact: bool) -> Blocking:
+    """A pass over whitened rows. Those whose scores are added up must be seen together."""
+    copies = k + 1 if sharing > 1 else 1  # Each target has scores of its own.
+    copies *= 3 * WHITENING_COPIES // 2 if is_exact else 3
+    return Blocking(_WHOLE if is_dependent else SQUARES.length, copies)
+
+
+class Reduction(NamedTuple):
+    """How the terms of blocks combine: along a first axis, and two at a time."""
+
+    along: Callable[[Backend, Any], Any]
+    pair: Callable[[Backend, Any, Any], Any]
+
+
+SUM = Reduction(
+    along=lambda xp, terms: tuple(total(xp, term, 0) for term in terms),
+    pair=lambda xp, a, b: tuple(one + other for one, other in zip(a, b, strict=True)),
+)

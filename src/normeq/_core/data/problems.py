@@ -1,0 +1,139 @@
+"""What the mathematics asks of data, however its rows are dealt out to fits."""
+
+import abc
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, Self, TypeAlias
+
+from ..._backend import Array, Backend, DType, Pick, Shape, T, leaves, record, tree_map
+from .passes import SUM, Blocking, Reduction
+
+
+@record
+class Block:
+    """Some rows of each fit, as floats. An absent row is all zeros, whatever it held."""
+
+    x: Array  # (..., n, k)
+    y: Array  # (..., n)
+    w: Array | None  # (..., n); float64 stays so beside float32 data, whose range it may exceed
+    key: Array | None = None  # (..., n): each row's cluster or period
+    first: Array | None = None  # Where the fits are tiles of groups: each one's first tile.
+
+
+Summand: TypeAlias = Callable[..., tuple[Any, ...]]
+"""From `(xp, block, *values of each fit)` to the block's terms."""
+
+
+class Problems(abc.ABC):
+    """The data of an array of fits."""
+
+    dtype: DType
+
+    @property
+    @abc.abstractmethod
+    def n(self) -> int:
+        """The most rows that a fit can have."""
+
+    @property
+    @abc.abstractmethod
+    def k(self) -> int:
+        """The number of columns."""
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> Shape:
+        """The shape of the fits: `(*batch, targets)`."""
+
+    @property
+    @abc.abstractmethod
+    def design_shape(self) -> Shape:
+        """The shape of the distinct weighted designs."""
+
+    @abc.abstractmethod
+    def take(self, pick: Pick) -> Self:
+        """The rows of some of the fits."""
+
+    @property
+    def sharing(self) -> float:
+        """How many fits each design serves."""
+        return max(math.prod(self.shape), 1) / max(math.prod(self.design_shape), 1)
+
+    def fits_in(self, elements: float, rows: float) -> float:
+        """How many fits make up about this much data, with this many rows of each."""
+        # With fewer targets than this, redoing their design's products would be most of the work.
+        least = min(self.sharing, 8 * self.k + 4)
+        return max(elements / (rows * (1 + self.k / self.sharing)), least)
+
+    def shape_with(self, per_fit: Any) -> Shape:
+        """The shape of the fits, where these values make several from one fit's rows."""
+        shape = self.shape
+        shapes = [a.shape[: len(shape)] for a in leaves(per_fit)]
+        return functools.reduce(broadcast, shapes, shape)
+
+    def tile(self, fits: float, shape: Shape) -> Shape:
+        """A box of about this many fits of `shape` that keeps the last axes whole.
+
+        Fits that have the same rows stay together, so that those are read once.
+        """
+        if math.prod(self.shape) <= fits:
+            return shape
+        tile: Shape = ()
+        for extent, designs in zip(self.shape[::-1], self.design_shape[::-1], strict=True):
+            # It takes two fits along an axis to see that they share a result.
+            room = max(fits // math.prod(tile), 1 if designs == extent else 2)
+            tile = (math.ceil(extent / math.ceil(extent / room)), *tile)
+        return tuple(t if m > 1 else n for t, m, n in zip(tile, self.shape, shape, strict=True))
+
+    def lots(self, xp: Backend) -> tuple[int, int]:
+        """The axis along which to choose fits to recompute, and how much of it to take at once."""
+        # Choosing among designs keeps each with all its targets, so that it is factored once.
+        extents = self.design_shape if math.prod(self.design_shape) > 1 else self.shape
+        axis = max(range(len(extents)), key=lambda i: (extents[i], i))
+        return axis, self.lot(xp, axis)
+
+    def lot(self, xp: Backend, axis: int) -> int:
+        """How many positions along an axis to recompute at once."""
+        share = self.fits_in(xp.tuning.recomputed_elements, self.n) / max(math.prod(self.shape), 1)
+        return math.ceil(min(max(share, xp.tuning.least_recomputed), 1) * self.shape[axis]) or 1
+
+
+class RowSource(Problems):
+    """Data whose rows can be gone through, fit by fit."""
+
+    takes_batch_axes = True
+    """Whether one more leading axis on every array gives more fits, as `jax.vmap` would like."""
+
+    def middle_rows(self, xp: Backend) -> tuple[Array | None, Array | None]:
+        """A typical row of x and of y, each if one can be had without a pass over the rows."""
+        return None, None
+
+    @property
+    @abc.abstractmethod
+    def sizes(self) -> Array | int:
+        """How many rows each fit was given, absent ones included."""
+
+    @abc.abstractmethod
+    def accumulate(
+        self, xp: Backend, blocking: Blocking, summand: Summand, *per_fit: Any, how: Reduction = SUM
+    ) -> tuple[Any, ...]:
+        """The sum of `summand(xp, block, *per_fit)` over all the rows of each fit."""
+
+
+def broadcast(a: Shape, b: Shape) -> Shape:
+    """The common shape of two with as many axes."""
+    return a if a == b else tuple(n if m == 1 else m for m, n in zip(a, b, strict=True))
+
+
+def where_fits(xp: Backend, flags: Array, a: T | float, b: T) -> T:
+    """For each fit, its arrays from the one tree if it is flagged, and else from the other.
+
+    In place of the first tree, a number stands for all its floats.
+    """
+
+    def chosen(other: Array, one: Any = a) -> Array:
+        if isinstance(one, float) and not xp.isdtype(other.dtype, "real floating"):
+            return other
+        return xp.where(flags[(..., *[None] * (other.ndim - flags.ndim))], one, other)
+
+    return tree_map(chosen, b) if isinstance(a, float) else tree_map(chosen, b, a)

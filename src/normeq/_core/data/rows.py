@@ -1,0 +1,201 @@
+"""The data of many fits, and passes over it in blocks."""
+
+import functools
+import math
+from dataclasses import replace
+from typing import Any, Self
+
+from ..._backend import Array, Backend, DType, Pick, Shape, all_fits, record, static, tree_map
+from .passes import AT_ONCE, SUM, Blocking, Reduction
+from .problems import Block, RowSource, Summand, broadcast
+
+
+@record
+class Rows(RowSource):
+    """The data as it was given. Nothing is cast or copied until a block of it is needed."""
+
+    x: Array  # (*batch, n, k)
+    y: Array  # (*batch, n, targets)
+    w: Array | None  # (*batch, n, 1 or targets)
+    dtype: DType = static()
+    drop_x: bool = static(default=False)  # Whether NaN in `x` or `w` makes a row absent.
+    drop_y: bool = static(default=False)
+    key: Array | None = None  # (*batch, n, 1): each row's cluster or period
+    shares_x: bool = static(default=False)  # Whether `x` serves all weightings without zeroing.
+    is_empty: bool = static(default=False)  # Whether its one row only stands in for none.
+
+    @property
+    def n(self) -> int:
+        return self.x.shape[-2]
+
+    @property
+    def k(self) -> int:
+        return self.x.shape[-1]
+
+    @property
+    def sizes(self) -> int:
+        return 0 if self.is_empty else self.n
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether blocks come with weights."""
+        return self.w is not None or self.drop_x or self.drop_y
+
+    @property
+    def shape(self) -> Shape:
+        return broadcast(self.design_shape, _fits(self.y))
+
+    @property
+    def design_shape(self) -> Shape:
+        shape = (*self.x.shape[:-2], 1)
+        shape = shape if self.w is None else broadcast(shape, _fits(self.w))
+        return broadcast(shape, _fits(self.y)) if self.drop_y else shape
+
+    def with_a_row(self, xp: Backend) -> "Rows":
+        """One absent row in place of none. It is as good, and needs no special cases."""
+        if self.n:
+            return self
+
+        def one_row(a: Array) -> Array:
+            return xp.zeros((*a.shape[:-2], 1, a.shape[-1]), dtype=a.dtype, device=xp.device(a))
+
+        rows = tree_map(one_row, self)
+        w = xp.any(rows.x != rows.x, axis=-1, keepdims=True) if rows.w is None else rows.w
+        return replace(rows, w=w, is_empty=True)
+
+    def middle_rows(self, xp: Backend) -> tuple[Array | None, Array | None]:
+        if self.is_weighted:
+            return _middle_row(xp, self.x, self.dtype)[
+                ..., None, :
+            ] if self.shares_x else None, None
+        x, y = xp.execution.once(tuple(_middle_row(xp, a, self.dtype) for a in (self.x, self.y)))
+        return x[..., None, :], y
+
+    def take(self, pick: Pick) -> Self:
+        if pick is all_fits:
+            return self
+        rest = tree_map(lambda a: pick(a.mT).mT, replace(self, x=None))
+        return replace(rest, x=pick(self.x[..., None, :, :])[..., 0, :, :])
+
+    def block(
+        self, xp: Backend, start: Any, count: int, length: int, blocking: Blocking = AT_ONCE
+    ) -> Block:
+        """`count` consecutive blocks of `length` rows, along a new first axis if many."""
+
+        def cut(a: Array) -> Array:
+            if count == 1:
+                return xp.slice_along(a, -2, start, length)
+            return xp.execution.blocks(a, start, count, length)
+
+        x = xp.reshape(self.x, (*self.x.shape[:-2], 1, self.n, self.k))  # One axis for targets.
+        x, y = (xp.astype(cut(a), self.dtype, copy=False) for a in (x, self.y))
+        y, w, key = y.mT, *tree_map(lambda a: cut(a).mT, (self.w, self.key))
+        laid_out = xp.execution.columns_apart if blocking.by_column else lambda a: a
+        if not self.is_weighted:
+            return Block(laid_out(x), y, None, key)
+        is_mask = w is None or w.dtype == xp.bool
+        dtype = self.dtype if is_mask or w.dtype != xp.float64 else w.dtype  # type: ignore[union-attr]
+        w = w if is_mask else xp.astype(w, dtype, copy=False)
+        present = self._present(xp, x, y, w)
+        w = present if is_mask else xp.where(present, w, 0.0)
+        if blocking.raw:
+            return Block(x, y, w, key)
+        x = x if self.shares_x and blocking.only_products else xp.zeroed(x, present[..., None])
+        return Block(laid_out(x), xp.zeroed(y, present), xp.astype(w, dtype, copy=False), key)
+
+    def _present(self, xp: Backend, x: Array, y: Array, w: Array | None) -> Array:
+        tests = []
+        if w is not None:
+            is_mask = w.dtype == xp.bool
+            tests.append(w if is_mask else (w != 0) & (w == w) if self.drop_x else w != 0)
+        if self.drop_y:
+            tests.append(y == y)
+        if self.drop_x and (not tests or xp.may_be_any(x != x)):
+            tests.append(xp.all(x == x, axis=-1))
+        present = functools.reduce(xp.logical_and, tests)
+        return xp.broadcast_to(present, broadcast(present.shape, x.shape[:-1]))
+
+    def accumulate(
+        self, xp: Backend, blocking: Blocking, summand: Summand, *per_fit: Any, how: Reduction = SUM
+    ) -> tuple[Any, ...]:
+        is_small = self._size(blocking) <= max(xp.tuning.working_elements, xp.tuning.whole_elements)
+        is_one_block = self.n <= blocking.rows(xp, self.k, self.dtype)
+        if not blocking.copies or (is_small and is_one_block):
+            return summand(xp, self.block(xp, 0, 1, self.n, blocking), *per_fit)
+        parts = 1 if is_one_block else math.gcd(self.n, xp.execution.devices)
+        rows = self
+        if parts > 1:  # Rows may be spread over the devices. As a batch, each share stays in place.
+            rows = tree_map(lambda a: xp.execution.blocks(a, 0, parts, self.n // parts), self)
+            per_fit = tree_map(lambda a: a[None, ...], per_fit)
+        found = xp.execution.on_platform(
+            lambda xp: rows._in_tiles(xp, blocking, summand, per_fit, how), rows._size(blocking)
+        )
+        return how.along(xp, found) if parts > 1 else found
+
+    def _size(self, blocking: Blocking) -> float:
+        """The data that a pass would hold if it took all at once."""
+        fits, designs = math.prod(self.shape), math.prod(self.design_shape)
+        return (fits + designs * self.k) * self.n * blocking.copies
+
+    def _in_tiles(
+        self, xp: Backend, blocking: Blocking, summand: Summand, per_fit: Any, how: Reduction
+    ) -> Any:
+        """`accumulate`, for as many fits and blocks at a time as suit the cache."""
+        length = _block_length(self.n, blocking.rows(xp, self.k, self.dtype))
+        count, remainder = divmod(self.n, length)
+        # To zero the absent rows of many blocks takes a copy, even where the products make none.
+        is_in_place = (
+            blocking.only_products
+            and xp.kernels.fuses(self.k)
+            and not (self.is_weighted and count > 1)
+        )
+        elements = math.inf if is_in_place else xp.tuning.working_elements / blocking.copies
+        if self.shares_x and blocking.only_products:
+            fits = max(elements / length, self.k + 1)
+        elif self.sharing > 1:  # Rows of y are long, and memory is read fastest along them.
+            fits = self.fits_in(2 * elements, length)
+        else:
+            fits = self.fits_in(elements, length * min(count, xp.tuning.blocks_at_once))
+
+        def of_fits(pick: Pick) -> Any:
+            rows, values = self.take(pick), tree_map(pick, per_fit)
+
+            def of_blocks(first: Any, size: int, repeated: Any, length_: int = length) -> Any:
+                terms = summand(
+                    xp, rows.block(xp, first * length, size, length_, blocking), *values
+                )
+                if repeated is not None and size > 1:
+                    terms = tree_map(lambda a: _zero_before(xp, a, repeated), terms)
+                return terms if size == 1 else how.along(xp, terms)
+
+            room = rows.fits_in(elements, length) / max(math.prod(rows.shape), 1)
+            size = count if math.isinf(room) else max(int(min(room, xp.tuning.blocks_at_once)), 1)
+            add = functools.partial(how.pair, xp)
+            result = xp.execution.fold_blocks(of_blocks, add, count, size)
+            return add(result, of_blocks(count, 1, None, remainder)) if remainder else result
+
+        shape = self.shape_with(per_fit)
+        return xp.execution.map_fits(of_fits, shape, self.tile(fits, shape))
+
+
+def _middle_row(xp: Backend, rows: Array, dtype: DType) -> Array:
+    """The median of the first, the middle and the last of `(..., n, k)`."""
+    n = rows.shape[-2]
+    a, b, c = (xp.astype(rows[..., i, :], dtype, copy=False) for i in (0, n // 2, n - 1))
+    return xp.maximum(xp.minimum(a, b), xp.minimum(xp.maximum(a, b), c))
+
+
+def _block_length(n: int, most: float) -> int:
+    """A length that leaves no rows over, if one is nearly as long. That is less to compile."""
+    if n <= most:
+        return n
+    return next((i for i in range(int(most), int(most) * 3 // 4, -1) if n % i == 0), int(most))
+
+
+def _zero_before(xp: Backend, a: Array, start: Array) -> Array:
+    position = xp.reshape(xp.indices(a.shape[0], a), (-1,) + (1,) * (a.ndim - 1))
+    return xp.where(position >= start, a, xp.zeros_like(a))
+
+
+def _fits(a: Array) -> Shape:
+    return (*a.shape[:-2], a.shape[-1])

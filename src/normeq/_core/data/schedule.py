@@ -1,0 +1,84 @@
+"""Running the mathematics on some of the fits at a time, and only on those that need it."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ..._backend import Array, Backend, Pick, T, tree_map
+from .problems import Problems, RowSource
+
+
+def in_tiles(copies: int = 1) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """Make a solver of `(xp, problems, model, ridge)` take as many fits at once as suit the cache.
+
+    `copies` is how many times more memory it needs than a solver in working precision.
+    """
+
+    def decorate(solver: Callable[..., T]) -> Callable[..., T]:
+        @functools.wraps(solver)
+        def tiled(xp: Backend, problems: Problems, model: Any, ridge: Array | None) -> T:
+            shape, k = problems.shape_with(ridge), problems.k
+            if math.prod(shape) == 1:
+                return solver(xp, problems, model, ridge)
+            ridges = max(math.prod(shape), 1) // max(math.prod(problems.shape), 1) or 1
+            fits = xp.tuning.solved_elements / (k + 2 + k**2 / problems.sharing) / (copies * ridges)
+
+            def of_tile(pick: Pick) -> T:
+                return solver(xp, problems.take(pick), model, tree_map(pick, ridge))
+
+            return xp.execution.map_fits(of_tile, shape, problems.tile(max(fits, 1), shape))
+
+        return tiled
+
+    return decorate
+
+
+def for_each_fit(xp: Backend, problems: Problems, function: Callable[..., T], *args: Any) -> T:
+    """`function(xp, *args)`, which does plain arithmetic on each fit's small matrices."""
+    return xp.execution.for_each_fit(function, problems.shape, problems.k, *args)
+
+
+def recompute_flagged(
+    xp: Backend,
+    problems: Problems,
+    flags: Array,
+    function: Callable[..., T],
+    old: T,
+    *per_fit: Any,
+    is_one_lot: bool = False,
+) -> T:
+    """Replace results by `function(xp, problems, old, *per_fit)`, for lots of the flagged fits.
+
+    A lot may hold fits that are not flagged too. `is_one_lot` says that `problems` is such a lot.
+    """
+    axis, size = problems.lots(xp)
+
+    def of_lot(pick: Pick, before: T) -> T:
+        return function(xp, problems.take(pick), before, *tree_map(pick, per_fit))
+
+    return xp.execution.recompute(
+        flags, of_lot, old, axis, flags.shape[axis] if is_one_lot else size
+    )
+
+
+def only_if(xp: Backend, flags: Array, compute: Callable[[], T], otherwise: T) -> T:
+    """`compute()` if any flag is set. Under tracing this is a branch, taken at run time."""
+    if not xp.may_be_any(flags):
+        return otherwise
+    return xp.execution.recompute(
+        xp.reshape(xp.any(flags), (1,)), lambda *_: compute(), otherwise, 0, 1
+    )
+
+
+def only_rows(xp: Backend, flags: Array, compute: Callable[[Pick], Array], old: Array) -> Array:
+    """`old`, with `compute(pick)` for the rows, along the last axis, that any fit has flagged."""
+    axis = flags.ndim - 1
+    return xp.execution.recompute(flags, lambda pick, _: compute(pick), old, axis, old.shape[axis])
+
+
+def with_derivatives(
+    xp: Backend, value: Callable[..., T], smooth: Callable[..., T], rows: RowSource, *args: Any
+) -> T:
+    """`value(xp, rows, *args)`, with the derivatives of `smooth(xp, that value, rows, *args)`."""
+    return xp.execution.differentiable(value, smooth, rows, *args, batches=rows.takes_batch_axes)

@@ -1,0 +1,1 @@
+"""What a solution says: statistics, predictions, covariances, tests and influence."""

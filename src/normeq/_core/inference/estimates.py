@@ -1,0 +1,276 @@
+"""Standard errors, t tests and intervals. What the rows cannot tell is NaN.
+
+A combination a'β of the terms is first written on the whitened ones, as c = T'a. Then
+
+    Var(a'β) = σ² c'c    classically,        Var(a'β) = c'Mc    with a robust meat M,
+
+so no covariance matrix is formed.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..._backend import Array, Backend, compiled, record, static
+from ..arithmetic.rounding import ROUNDING, epsilon
+from ..arithmetic.status import Status, flag, has_failed
+from ..solve.solution import LinearModel, Solution, kept_factor
+from . import statistics
+from .estimable import is_estimable
+from .meat import Meat
+from .perfect import is_only_rounding
+from .prediction import predict
+from .statistics import root, unless_failed
+from .whitening import inflation, is_term, mean_square, terms_on_whitened, with_first
+
+
+class Estimates(NamedTuple):
+    """Estimates with their two-sided t tests and confidence intervals."""
+
+    estimate: Array
+    stderr: Array
+    tvalue: Array
+    pvalue: Array
+    lower: Array
+    upper: Array
+
+
+class Interval(NamedTuple):
+    """The ends of an interval around each prediction."""
+
+    lower: Array
+    upper: Array
+
+
+@record
+class FittedModel:
+    """All that a fit knows."""
+
+    solution: Solution
+    meat: Meat | None  # None for the classical covariance.
+    model: LinearModel
+
+
+@record
+class Coverage:
+    """What an interval is to cover, and how surely."""
+
+    confidence: float = static()
+    of_new_row: bool = static(default=False)
+
+
+@compiled
+def with_meat(
+    xp: Backend, s: Solution, model: LinearModel, meat: Meat, is_rough: Array
+) -> FittedModel:
+    """The fit with a robust covariance, which is `INACCURATE` where that misses the promise."""
+    status = xp.maximum(s.status, flag(xp, is_rough, Status.INACCURATE))
+    return FittedModel(replace(s, status=status), meat, model)
+
+
+def infer(xp: Backend, fit: FittedModel, coverage: Coverage) -> Estimates:
+    """The estimate and the t test of each term, in the model without the aliased ones."""
+    s, model = fit.solution, fit.model
+    estimate = with_first(xp, s.intercept, s.coef, model)
+    errors = _errors(xp, fit, terms_on_whitened(xp, s, model), of_terms=True)
+    return _tested(xp, fit, estimate, errors, _is_reported(xp, fit), 0.0, coverage)
+
+
+def cov(xp: Backend, fit: FittedModel) -> Array:
+    """The covariance matrix of the terms."""
+    s, meat = fit.solution, fit.meat
+    terms = terms_on_whitened(xp, s, fit.model) * s.unit[..., None, None]
+    known = _is_reported(xp, fit) & _is_free(xp, fit)[..., None]
+    if meat is None:
+        unscaled = xp.gram(terms.mT) / xp.clip(freedom(xp, fit), min=1.0)[..., None, None]
+    else:
+        rotated, index = terms @ meat.rotation, xp.indices(terms.shape[-1], terms)
+        unscaled = rotated @ meat.matrix @ rotated.mT
+        variances = (meat.of_terms * xp.inner(terms, terms))[..., None]
+        unscaled = xp.where(index[:, None] == index, variances, (unscaled + unscaled.mT) / 2)
+        known = known & (meat.of_terms > 0)
+    known = known[..., None] & known[..., None, :]
+    return xp.where(known, unscaled * scale_of_cov(xp, fit)[..., None, None], math.nan)
+
+
+def t_test(
+    xp: Backend, fit: FittedModel, contrasts: Array, value: Array, coverage: Coverage
+) -> Estimates:
+    """A t test of each combination of the terms, given as the rows of `(r, p)`."""
+    estimate, on_whitened, estimable = combined(xp, fit, contrasts)
+    return _tested(xp, fit, estimate, _errors(xp, fit, on_whitened), estimable, value, coverage)
+
+
+def interval(xp: Backend, fit: FittedModel, x: Array, coverage: Coverage) -> Interval:
+    """Intervals around the predictions at rows `(..., q, k)`."""
+    s = fit.solution
+    on_whitened, estimable = _on_whitened(xp, fit, xp.ones_like(xp.sum(x, axis=-1)), x)
+    stderr, is_defined, _ = _errors(xp, fit, on_whitened)
+    if coverage.of_new_row:
+        noise = root(xp, s.unexplained / xp.clip(freedom(xp, fit), min=1.0))
+        stderr = xp.hypot(stderr, (noise * s.unit * s.design.root_weight)[..., None])
+    centre, margin = predict(xp, s, x), stderr * _critical(xp, fit, coverage)
+    ends = (centre - margin, centre + margin)
+    return Interval(*(xp.where(estimable & is_defined, end, math.nan) for end in ends))
+
+
+def vif(xp: Backend, fit: FittedModel) -> Array:
+    """By how much the other columns inflate each slope's variance."""
+    s = fit.solution
+    return xp.where(s.design.aliased | has_failed(s.status)[..., None], math.nan, inflation(xp, s))
+
+
+def loglik(xp: Backend, fit: FittedModel) -> Array:
+    """The Gaussian log-likelihood at its maximum, which is infinite for an exact fit."""
+    s = fit.solution
+    n = xp.clip(xp.astype(s.design.count, s.coef.dtype), min=1.0)
+    log_scale = xp.log(s.unit) + xp.log(s.design.root_weight)
+    log_variance = xp.log(xp.where(s.unexplained > 0, s.unexplained, 1.0) / n) + 2 * log_scale
+    weights = 0.0 if s.design.tally is None else s.design.tally.log_weight
+    value = (weights - n * (math.log(2 * math.pi) + 1 + log_variance)) / 2
+    return statistics.where_free(
+        xp, s, _residual_df(xp, fit), xp.where(s.unexplained > 0, value, math.inf)
+    )
+
+
+def aic(xp: Backend, fit: FittedModel) -> Array:
+    """Akaike's criterion. Sigma counts as a parameter."""
+    return 2 * _parameters(xp, fit) - 2 * loglik(xp, fit)
+
+
+def bic(xp: Backend, fit: FittedModel) -> Array:
+    """Schwarz's criterion."""
+    n = xp.astype(fit.solution.design.count, fit.solution.coef.dtype)
+    return xp.log(xp.clip(n, min=1.0)) * _parameters(xp, fit) - 2 * loglik(xp, fit)
+
+
+def freedom(xp: Backend, fit: FittedModel) -> Array:
+    """The degrees of freedom of tests, as floats."""
+    return _residual_df(xp, fit) if fit.meat is None else fit.meat.df
+
+
+def scale_of_cov(xp: Backend, fit: FittedModel) -> Array:
+    """The mean square that scales the covariance of the whitened terms, over `unit**2`."""
+    s = fit.solution
+    if fit.meat is None:
+        return s.unexplained
+    return xp.where(fit.meat.is_classical, s.unexplained, mean_square(xp, s))
+
+
+def combined(xp: Backend, fit: FittedModel, contrasts: Array) -> tuple[Array, Array, Array]:
+    """Each row's estimate, the row on the whitened terms, and whether it is estimable."""
+    s, start = fit.solution, int(fit.model.has_intercept)
+    contrasts = xp.reshape(contrasts, (1,) * s.design.count.ndim + contrasts.shape)
+    first, slopes = xp.sum(contrasts[..., :start], axis=-1), contrasts[..., start:]
+    about_shift = slopes - first[..., None] * s.design.shift[..., None, :]
+    estimate = (
+        xp.matvec(about_shift, s.coef)
+        + first * s.centred_intercept[..., None]
+        + first * s.y_shift[..., None]
+    )
+    return estimate, *_on_whitened(xp, fit, first, slopes)
+
+
+def least_variance(xp: Backend, meat: Meat, rotated: Array) -> Array:
+    """For rows on the meat's rotation, the variance below which theirs is only rounding."""
+    rounding, diagonal = ROUNDING * epsilon(xp, meat.df), xp.diagonal(meat.matrix)
+    floor = (2 * meat.noise) ** 2 + rounding**2 * xp.sum(diagonal, axis=-1)
+    return xp.inner(rotated * (rounding * diagonal + floor[..., None])[..., None, :], rotated)
+
+
+def normalised(xp: Backend, rows: Array) -> tuple[Array, Array]:
+    """Rows scaled so that their squares are in range, and their scales."""
+    scale = xp.max(xp.abs(rows), axis=-1) if rows.shape[-1] else xp.sum(rows, axis=-1)
+    scale = xp.where(scale > 0, scale, 1.0)
+    return rows / scale[..., None], scale
+
+
+def quotient(xp: Backend, a: Array, b: Array) -> Array:
+    """`a / b`, which is infinite or NaN where b is 0, with derivatives that are not."""
+    limit = xp.where(a > 0, math.inf, xp.where(a < 0, -math.inf, xp.full_like(a, math.nan)))
+    return xp.where(b == 0, limit, a / xp.where(b == 0, 1.0, b))
+
+
+def _on_whitened(xp: Backend, fit: FittedModel, first: Array, slopes: Array) -> tuple[Array, Array]:
+    """Combinations of the terms as those of the whitened ones, and whether they are estimable."""
+    design = fit.solution.design
+    centred = slopes - first[..., None] * design.shift[..., None, :]
+    centred = centred - first[..., None] * design.offset[..., None, :]
+    on_whitened = with_first(xp, first, centred @ kept_factor(xp, fit.solution), fit.model)
+    return on_whitened, is_estimable(xp, fit.solution, fit.model, first, slopes)
+
+
+class _Errors(NamedTuple):
+    """What the covariance says of some combinations of the whitened terms."""
+
+    stderr: Array
+    is_defined: Array  # Whether the rows can tell it.
+    norm: Array
+
+
+def _errors(
+    xp: Backend, fit: FittedModel, on_whitened: Array, *, of_terms: bool = False
+) -> _Errors:
+    s, meat, is_defined = fit.solution, fit.meat, _is_free(xp, fit)[..., None]
+    rows, scale = normalised(xp, on_whitened)
+    squares = xp.inner(rows, rows)
+    if meat is None:
+        variance = squares / xp.clip(freedom(xp, fit), min=1.0)[..., None]
+    elif of_terms:
+        variance, is_defined = meat.of_terms * squares, is_defined & (meat.of_terms > 0)
+    else:
+        rotated = rows @ meat.rotation
+        variance = xp.inner(rotated @ meat.matrix, rotated)
+        is_defined = is_defined & (variance >= least_variance(xp, meat, rotated))
+    stderr = root(xp, variance) * scale * (s.unit * root(xp, scale_of_cov(xp, fit)))[..., None]
+    return _Errors(stderr, is_defined, xp.sqrt(xp.constant(squares)) * xp.constant(scale))
+
+
+def _tested(
+    xp: Backend,
+    fit: FittedModel,
+    estimate: Array,
+    errors: _Errors,
+    estimable: Array,
+    value: Array | float,
+    coverage: Coverage,
+) -> Estimates:
+    stderr, is_defined, norm = errors
+    tvalue = quotient(xp, estimate - value, stderr)
+    pvalue = xp.t_tail(xp.abs(tvalue), xp.clip(freedom(xp, fit), min=1.0)[..., None])
+    effects = xp.constant(estimate - value) / xp.where(norm > 0, norm, 1.0)
+    is_rounding = is_only_rounding(xp, fit.solution, fit.model.y_rounding, effects)
+    tvalue, pvalue = (xp.where(is_rounding, math.nan, a) for a in (tvalue, pvalue))
+    margin = stderr * _critical(xp, fit, coverage)
+    rest = (stderr, tvalue, pvalue, estimate - margin, estimate + margin)
+    known = estimable & ~has_failed(fit.solution.status)[..., None]
+    return Estimates(
+        xp.where(known, estimate, math.nan),
+        *(xp.where(known & is_defined, a, math.nan) for a in rest),
+    )
+
+
+def _critical(xp: Backend, fit: FittedModel, coverage: Coverage) -> Array:
+    return xp.t_quantile(1 - coverage.confidence, xp.clip(freedom(xp, fit), min=1.0))[..., None]
+
+
+def _is_reported(xp: Backend, fit: FittedModel) -> Array:
+    s, kept = fit.solution, is_term(xp, fit.solution, fit.model)
+    if s.is_withheld is None:
+        return kept
+    return kept & ~s.is_withheld[..., int(not fit.model.has_intercept) :]
+
+
+def _is_free(xp: Backend, fit: FittedModel) -> Array:
+    return (freedom(xp, fit) > 0) & ~has_failed(fit.solution.status)
+
+
+def _residual_df(xp: Backend, fit: FittedModel) -> Array:
+    """The rows less the rank of each design, whatever became of its targets."""
+    s = fit.solution
+    return xp.astype(s.design.count - statistics.kept_terms(xp, s, fit.model), s.coef.dtype)
+
+
+def _parameters(xp: Backend, fit: FittedModel) -> Array:
+    s = fit.solution
+    return unless_failed(xp, s, xp.astype(statistics.rank(xp, s, fit.model) + 1, s.coef.dtype))

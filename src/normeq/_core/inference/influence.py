@@ -1,0 +1,58 @@
+"""How much each row bears on its fit.
+
+With the leverage h, the weighted residual e, the rank p and s₍ᵢ₎ the sigma of the other rows,
+
+    studentized = e / (s₍ᵢ₎ √(1 - h)),        cooks = e² h / (p s² (1 - h)²),
+
+and the fit without the row would leave its residual 1 / (1 - h) times as large.
+"""
+
+import math
+from typing import NamedTuple
+
+from ..._backend import Array, Backend
+from ..arithmetic.rounding import promise
+from ..arithmetic.status import has_failed
+from ..data.problems import Block
+from . import statistics
+from .estimates import FittedModel, quotient
+from .perfect import is_perfect
+from .prediction import residuals
+from .whitening import leverage, whitened
+
+
+class Influence(NamedTuple):
+    """Measures of each row, shaped like y. An absent row's are NaN."""
+
+    leverage: Array
+    """The diagonal of the hat matrix."""
+    studentized: Array
+    """The residual over its standard error in the fit without the row: R's `rstudent`."""
+    cooks: Array
+    """Cook's distance."""
+    loo_residual: Array
+    """The residual from the fit without the row."""
+
+
+def influence(xp: Backend, fit: FittedModel, block: Block) -> Influence:
+    """The measures of each of the rows that were fitted."""
+    s, model = fit.solution, fit.model
+    rows = whitened(xp, block, s, model)
+    h, is_defined = leverage(xp, rows, s)
+    room = xp.where(is_defined, 1 - h, 1.0)
+    df = statistics.freedom(xp, s, model)[..., None]
+    rank = xp.clip(xp.astype(statistics.rank(xp, s, model), df.dtype), min=1.0)[..., None]
+
+    removed = rows.residuals**2 / room  # The share of `rss` that goes with the row.
+    left = xp.where(1 - removed > promise(xp, h.dtype).stderr, 1 - removed, 0.0)
+    standard = rows.residuals * statistics.root(xp, (df - 1) / room)
+    studentized = quotient(xp, standard, statistics.root(xp, left))
+
+    counts = rows.is_present & ~has_failed(s.status)[..., None]
+    has_noise = counts & is_defined & ~is_perfect(xp, s, model.y_rounding)[..., None]
+    return Influence(
+        xp.where(counts, xp.where(is_defined, h, xp.round(h)), math.nan),
+        xp.where(has_noise & (df > 1), studentized, math.nan),
+        xp.where(has_noise, removed * df / rank * h / room, math.nan),
+        xp.where(counts & is_defined, residuals(xp, s, block.x, block.y) / room, math.nan),
+    )

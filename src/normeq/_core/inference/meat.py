@@ -1,0 +1,280 @@
+"""The meat of a robust covariance, M = Σ s_i s_i' over the scores s_i, and its rounding error.
+
+A combination c of the whitened terms has the variance c'Mc. The classical estimate of M is the
+identity over `df_resid`. `sandwich` decides which of the estimates here a fit needs.
+"""
+
+from dataclasses import replace
+
+from ..._backend import Array, Backend, record, tree_map
+from ..arithmetic.double_double import Real, as_double_double
+from ..arithmetic.rounding import ROUNDING, epsilon, promise
+from ..arithmetic.status import has_failed
+from ..data.passes import AT_ONCE, SQUARES
+from ..data.problems import Block, RowSource, where_fits
+from ..solve.derivative import finite_rows, mask_failed_fits
+from ..solve.solution import LinearModel, Solution
+from . import statistics
+from .perfect import is_perfect, line_size, y_rounding
+from .scores import Checks, Correction, ExactChecks, Passes, is_dependent, score_sums
+from .whitening import amplification, is_term, rms, terms_on_whitened, terms_on_whitened_exactly
+
+
+@record
+class Meat:
+    """The covariance of the whitened terms, over `whitening.mean_square`."""
+
+    rotation: Array  # (..., p, p): orthogonal
+    matrix: Array  # (..., p, p): `rotation' M rotation`
+    of_terms: Array  # (..., p): c'Mc / c'c for the intercept and each slope; 0 where it vanishes
+    noise: Array  # The error of √(c'Mc) where |c| is 1.
+    df: Array  # For tests, as floats. 0 where the rows cannot tell the covariance.
+    is_classical: Array  # Where the residuals are all 0, and so have no pattern to weigh.
+
+
+@record
+class MeatEstimate:
+    """A meat, and what may be wrong with it."""
+
+    meat: Meat
+    may_cancel: Array
+    is_rough: Array
+
+
+def in_working_precision(
+    xp: Backend, passes: Passes, model: LinearModel, s: Solution, before: Meat | None = None
+) -> MeatEstimate:
+    """The meat, summed along the eigenvectors of an earlier estimate if there is one."""
+    eps = epsilon(xp, s.coef)
+    terms, _ = _unit_terms(xp, s, model)
+    rotation = xp.identity(terms) if before is None else _eigenvectors(xp, before)
+    basis = None if before is None else _side_by_side(xp, rotation, terms.mT)
+    products, keys, *sums = passes.score_sums(xp, model, s, basis, None)
+    checks = Checks(*sums)
+    if before is None:
+        matrix, of_terms = products, _per_unit_norm(xp, products, terms)
+        may_cancel = _may_cancel(xp, matrix, is_term(xp, s, model))
+    else:
+        matrix, of_terms = _split(xp, products, terms)
+        may_cancel = xp.zeros_like(s.status, dtype=xp.bool)
+
+    # U'U - I and U'r show the error of the solution. The rest is the rounding of each row.
+    excess = checks.gram - _kept_identity(xp, s, model)
+    whitening_error = eps * amplification(xp, s)
+    bread_error = _largest_entry(xp, excess) + whitening_error
+    residual_error = eps * line_size(xp, s) / rms(xp, s) + _norm(xp, checks.moment)
+    noise = bread_error * (_root_trace(xp, matrix) + xp.sqrt(checks.through_leverage))
+    if is_dependent(model):  # Errors may have one sign throughout a total.
+        noise = noise + residual_error + whitening_error + ROUNDING * eps
+    else:
+        noise = noise + residual_error * xp.sqrt(checks.through_residuals)
+
+    holds = _keeps_promise(xp, of_terms, noise[..., None]) | ~is_term(xp, s, model)
+    if before is not None:  # An F test rests on the quietest direction that is not just 0.
+        quiet, error = xp.diagonal(matrix), noise[..., None]
+        holds = holds & (_keeps_promise(xp, quiet, error) | (quiet <= error**2))
+    is_rough = ~xp.all(holds, axis=-1) | (checks.saturated > 0)
+    meat = Meat(rotation, matrix, of_terms, noise, _freedom(xp, s, model, keys), _is_void(xp, s))
+    return _finished(xp, s, model, keys, MeatEstimate(meat, may_cancel, is_rough))
+
+
+def in_double_double(
+    xp: Backend, passes: Passes, model: LinearModel, s: Solution, before: Meat
+) -> MeatEstimate:
+    """The meat of a corrected solution. A variance that is 0 within its error is taken as 0."""
+    eps = epsilon(xp, s.coef)
+    terms, unit = _unit_terms(xp, s, model)
+    exact_terms = tree_map(lambda a: a / unit, terms_on_whitened_exactly(xp, s, model))
+    c = _correction(xp, s, model, terms, *passes.exact_equations(xp, model, s))
+    rotation = _eigenvectors(xp, before)
+    basis = tree_map(
+        lambda q, t: _side_by_side(xp, q, t.mT), as_double_double(xp, rotation), exact_terms
+    )
+    products, keys, *sums = passes.score_sums(xp, model, s, basis - c.shrinkage @ basis.hi, c)
+    checks, norms = ExactChecks(*sums), _squared_norms(xp, terms)
+    matrix, of_terms = _split(xp, products, terms)
+
+    noise = (c.leverage_error * _root_trace(xp, matrix))[..., None] + xp.sqrt(checks.error / norms)
+    least = 4 * noise
+    if is_dependent(model):
+        noise = noise + (c.residual_error + c.leverage_error + (ROUNDING * eps) ** 2)[..., None]
+        # Totals that cancel to within the rounding of their terms say nothing.
+        least = 4 * noise + ROUNDING * eps * xp.sqrt(checks.independent / norms)
+    vanishes = (of_terms <= least**2) | ~is_term(xp, s, model)
+    is_saturated = checks.saturated > 0
+    # As for sigma, a perfect fit need only keep its error below the rounding of y.
+    df = xp.clip(statistics.freedom(xp, s, model), min=1.0)
+    rounding = y_rounding(xp, s, 0.0) / rms(xp, s) / xp.sqrt(df)
+    is_excused = is_perfect(xp, s, 0.0)[..., None] & (noise <= rounding[..., None] / 4)
+    holds = vanishes | is_excused | _keeps_promise(xp, of_terms, noise)
+    is_rough = ~xp.all(holds, axis=-1) & ~is_saturated
+    is_exact = xp.all((vanishes & is_excused) | ~is_term(xp, s, model), axis=-1)
+    meat = Meat(
+        rotation=rotation,
+        matrix=matrix,
+        of_terms=xp.where(vanishes, 0.0, of_terms),
+        noise=_largest_entry(xp, least[..., None]) / 2,
+        df=xp.where(is_saturated, 0.0, _freedom(xp, s, model, keys)),
+        is_classical=is_exact | _is_void(xp, s),
+    )
+    return _finished(xp, s, model, keys, MeatEstimate(meat, xp.zeros_like(is_rough), is_rough))
+
+
+def smooth_meat(
+    xp: Backend, found: tuple[Meat, Array], rows: RowSource, model: LinearModel, s: Solution
+) -> tuple[Meat, Array]:
+    """The same meat, as a function of the rows and their solution."""
+    (meat, is_rough), s = found, mask_failed_fits(xp, s)
+
+    def sums(xp: Backend, block: Block, s: Solution) -> tuple[Array, ...]:
+        return score_sums(xp, finite_rows(xp, block), model, s, None, None)[:2]
+
+    products, keys = rows.accumulate(xp, AT_ONCE, sums, s)
+    matrix = products * _small_sample_factor(xp, s, model, keys)[..., None, None]
+    matrix = where_fits(xp, meat.is_classical, 0.0, matrix)
+    of_terms = _per_unit_norm(xp, matrix, _unit_terms(xp, s, model)[0])
+    smooth = replace(
+        meat,
+        matrix=xp.with_value(meat.rotation.mT @ matrix @ meat.rotation, meat.matrix),
+        of_terms=xp.with_value(of_terms, meat.of_terms),
+    )
+    return smooth, is_rough
+
+
+def _correction(
+    xp: Backend, s: Solution, model: LinearModel, terms: Array, gram: Real, moment: Real
+) -> Correction:
+    """Solve the whitened normal equations. What they add is small, so its rounding is too."""
+    eps = epsilon(xp, terms)
+    excess = (gram - _kept_identity(xp, s, model)).hi
+    factor = xp.kernels.inverse_cholesky(excess + xp.identity(excess))
+    inverse = factor @ factor.mT
+    step = xp.matvec(inverse, moment.hi)
+    exact_eps = ROUNDING * eps**2
+    return Correction(
+        step=step,
+        shrinkage=inverse @ excess,
+        terms=terms.mT,
+        residual_error=exact_eps * line_size(xp, s) / rms(xp, s) + 2 * eps * _norm(xp, step),
+        leverage_error=exact_eps * amplification(xp, s) + 4 * eps * _largest_entry(xp, excess),
+    )
+
+
+def _finished(
+    xp: Backend, s: Solution, model: LinearModel, keys: Array, found: MeatEstimate
+) -> MeatEstimate:
+    """The estimate with its small-sample factor. Where no more can be had, nothing is in doubt."""
+    meat, factor = found.meat, _small_sample_factor(xp, s, model, keys)
+    robust = Meat(
+        rotation=xp.broadcast_to(meat.rotation, meat.matrix.shape),
+        matrix=meat.matrix * factor[..., None, None],
+        of_terms=meat.of_terms * factor[..., None],
+        noise=meat.noise * xp.sqrt(factor),
+        df=xp.where(has_failed(s.status), 0.0, meat.df),
+        is_classical=meat.is_classical,
+    )
+    is_classical = meat.is_classical
+    if xp.may_be_any(is_classical):
+        variance = 1 / xp.clip(statistics.freedom(xp, s, model), min=1.0)[..., None]
+        identity, zero = xp.identity(meat.matrix), xp.zeros_like(meat.noise)
+        classical = Meat(
+            identity, identity * variance[..., None], variance, zero, robust.df, is_classical
+        )
+        robust = where_fits(xp, is_classical, classical, robust)
+    is_open = ~is_classical & (robust.df > 0)
+    return MeatEstimate(robust, found.may_cancel & is_open, found.is_rough & is_open)
+
+
+def _is_void(xp: Backend, s: Solution) -> Array:
+    """Whether a fit failed or its y is constant, so that there are no residuals to look at."""
+    return has_failed(s.status) | (s.explained + s.unexplained == 0)
+
+
+def _small_sample_factor(xp: Backend, s: Solution, model: LinearModel, keys: Array) -> Array:
+    df = xp.clip(statistics.freedom(xp, s, model), min=1.0)
+    n, keys = (xp.astype(a, df.dtype) for a in (s.design.count, keys))
+    if model.cov == "cluster":
+        return keys / xp.clip(keys - 1, min=1.0) * (n - 1) / df
+    return n / df if model.cov == "HC1" else xp.ones_like(df)
+
+
+def _freedom(xp: Backend, s: Solution, model: LinearModel, keys: Array) -> Array:
+    """The degrees of freedom of tests. The totals of the keys add up to 0, which costs one."""
+    df = statistics.freedom(xp, s, model)
+    if not is_dependent(model):
+        return df
+    of_keys = xp.astype(keys, df.dtype) - 1
+    if model.cov == "cluster":
+        return xp.where(df > 0, of_keys, 0.0)
+    return xp.minimum(df, of_keys) if model.has_periods else df
+
+
+def _may_cancel(xp: Backend, matrix: Array, is_kept: Array) -> Array:
+    """Whether the rounding of the entries of M could break the promise for some c'Mc.
+
+    The loss is read off the diagonal of the inverse of M, once M is scaled to a unit diagonal.
+    """
+    matrix = xp.where(is_kept[..., None], matrix, xp.identity(matrix))
+    factor = xp.kernels.inverse_cholesky(matrix)
+    loss = 1 + xp.sum(xp.diagonal(matrix) * xp.inner(factor, factor) - 1, axis=-1)
+    error = SQUARES.rows(xp, 0, matrix.dtype) / 8 * epsilon(xp, matrix)
+    return ~(error * loss <= promise(xp, matrix.dtype).stderr)
+
+
+def _keeps_promise(xp: Backend, variance: Array, noise: Array) -> Array:
+    return (2 * noise / promise(xp, variance.dtype).stderr) ** 2 <= variance
+
+
+def _eigenvectors(xp: Backend, meat: Meat) -> Array:
+    """Those of M. LAPACK would raise for a matrix that is not finite."""
+    matrix = xp.where(xp.isfinite(meat.matrix), meat.matrix, 0.0)
+    return meat.rotation @ xp.linalg.eigh(matrix)[1]
+
+
+def _unit_terms(xp: Backend, s: Solution, model: LinearModel) -> tuple[Array, Array]:
+    """The rows of `terms_on_whitened` over powers of two near their sizes, and those powers."""
+    terms = terms_on_whitened(xp, s, model)
+    size = _largest_entry(xp, xp.constant(terms)[..., None])[..., None]
+    least = float(xp.finfo(size.dtype).smallest_normal)
+    unit = xp.power_of_two(xp.where(size >= least, size, 1.0))
+    return terms / unit, unit
+
+
+def _per_unit_norm(xp: Backend, matrix: Array, rows: Array) -> Array:
+    return xp.inner(rows @ matrix, rows) / _squared_norms(xp, rows)
+
+
+def _split(xp: Backend, products: Array, terms: Array) -> tuple[Array, Array]:
+    """`Meat.matrix` and `of_terms`, from the outer products along the rotation and the terms."""
+    p = terms.shape[-1]
+    return products[..., :p, :p], xp.diagonal(products)[..., p:] / _squared_norms(xp, terms)
+
+
+def _squared_norms(xp: Backend, rows: Array) -> Array:
+    """Those of the rows, and 1 for an aliased term's row of zeros."""
+    squares = xp.inner(rows, rows)
+    return xp.where(squares > 0, squares, 1.0)
+
+
+def _side_by_side(xp: Backend, a: Array, b: Array) -> Array:
+    return xp.concat(xp.broadcast_arrays(a, b), axis=-1)
+
+
+def _kept_identity(xp: Backend, s: Solution, model: LinearModel) -> Array:
+    """What U'U should be."""
+    is_kept = xp.astype(is_term(xp, s, model), s.coef.dtype)
+    return xp.identity(is_kept) * is_kept[..., None]
+
+
+def _largest_entry(xp: Backend, matrix: Array) -> Array:
+    if 0 in matrix.shape[-2:]:
+        return xp.sum(matrix, axis=(-2, -1))
+    return xp.max(xp.abs(matrix), axis=(-2, -1))
+
+
+def _norm(xp: Backend, vector: Array) -> Array:
+    return xp.sqrt(xp.inner(vector, vector))
+
+
+def _root_trace(xp: Backend, matrix: Array) -> Array:
+    return xp.sqrt(xp.sum(xp.diagonal(matrix), axis=-1))

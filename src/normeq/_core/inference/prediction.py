@@ -1,0 +1,152 @@
+"""Fitted lines at new rows, and how well they do there. Rows lie along the last axis.
+
+A line is evaluated about a point of the data, so that no offset cancels:
+
+    ŷ = y_shift + centred_intercept + (x - shift)'β.
+"""
+
+import functools
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..._backend import Array, Backend, DType, Shape, T, tree_map
+from ..arithmetic.status import has_failed
+from ..data.passes import Blocking
+from ..data.problems import Block, RowSource, where_fits
+from ..data.tiles import map_passes
+from ..moments.origin import find_origin
+from ..moments.sums import relative_weights
+from ..solve.solution import LinearModel, Solution
+from .estimable import is_estimable
+
+
+class Score(NamedTuple):
+    """Errors of prediction as scikit-learn's metrics define them, one for each fit."""
+
+    mae: Array
+    """The mean absolute error."""
+    mse: Array
+    """The mean squared error."""
+    r2: Array
+    """One less the squared error over that of the mean of these rows' y."""
+
+
+def lines_alone(s: Solution, *, may_be_aliased: bool) -> Solution:
+    """Only what predictions read. Without aliased columns, that leaves no matrix to carry along."""
+    design = replace(s.design, tally=None, root_weight=None, centre=None, is_accurate=None)
+    if not may_be_aliased:
+        design = replace(design, aliased=None, factor=None, offset=None, spread=None)
+    unread = dict.fromkeys(("intercept", "unit", "explained", "unexplained", "coef_is_accurate"))
+    return replace(s, design=design, **unread)
+
+
+def in_type(xp: Backend, fit: T, own: DType, dtype: DType) -> T:
+    """A fit whose floats are of its `own` type, widened to that of the rows."""
+    if own == dtype:
+        return fit
+    return tree_map(lambda a: xp.astype(a, dtype) if a.dtype == own else a, fit)
+
+
+def sharing(s: Solution, row_designs: Shape) -> int:
+    """How many neighbouring fits have one design, both as they were fitted and in the new rows."""
+    count = 1
+    shapes = (s.status.shape, s.design.count.shape, row_designs)
+    for fits, *designs in zip(*(shape[::-1] for shape in shapes), strict=True):
+        if max(designs) > 1:
+            break
+        count *= max(fits, 1)
+    return count
+
+
+def predict(xp: Backend, s: Solution, x: Array) -> Array:
+    """The lines at rows `(..., q, k)`, whether or not those are estimable."""
+    lines, failed = _rise(xp, s, x) + s.y_shift[..., None], has_failed(s.status)
+    return where_fits(xp, failed, math.nan, lines) if xp.may_be_any(failed) else lines
+
+
+def can_predict(xp: Backend, s: Solution, model: LinearModel, x: Array) -> Array:
+    """Whether each of the rows `(..., q, k)` is estimable."""
+    return is_estimable(xp, s, model, xp.ones((1,), dtype=x.dtype, device=xp.device(x)), x)
+
+
+def where_known(xp: Backend, s: Solution, model: LinearModel, block: Block, values: Array) -> Array:
+    """The values, with NaN for the rows that are absent or not estimable."""
+    if block.w is not None:
+        values = xp.where(block.w == 0, math.nan, values)
+    if s.design.factor is None or not xp.may_be_any(s.design.aliased):
+        return values
+    return xp.where(can_predict(xp, s, model, block.x), values, math.nan)
+
+
+def residuals(xp: Backend, s: Solution, x: Array, y: Array) -> Array:
+    """y less the lines. The offset of y cancels before anything is rounded."""
+    return (y - s.y_shift[..., None]) - _rise(xp, s, x)
+
+
+def score(xp: Backend, s: Solution, model: LinearModel, rows: RowSource) -> Score:
+    """Weighted errors of prediction on these rows; NaN if a row that counts is not estimable."""
+    copies, shared = 2 if s.design.factor is None else 6, sharing(s, rows.design_shape)
+    return Score(*map_passes(xp, functools.partial(_score, xp, model), rows, s, copies, shared))
+
+
+def _score(
+    xp: Backend, model: LinearModel, rows: RowSource, s: Solution, blocking: Blocking
+) -> tuple[Array, ...]:
+    origin = xp.constant(find_origin(xp, rows, blocking._replace(raw=True)))
+
+    def sums(
+        xp: Backend, block: Block, root_unit: Array, values: list[Array], squared: list[Array]
+    ) -> tuple[Array, ...]:
+        w = relative_weights(xp, block, root_unit)
+        if w is None:
+            terms = [*values, *(a * a for a in squared)]
+        else:  # The weight goes in first, as the square of a light outlier may overflow.
+            values, squared = ([xp.where(w != 0, a, 0.0) for a in b] for b in (values, squared))
+            terms = [*(w * a for a in values), *(w * a * a for a in squared)]
+        return tuple(xp.sum(a, axis=-1) for a in terms)
+
+    def of_y(xp: Backend, block: Block, root_unit: Array, origin: Array) -> tuple[Array, ...]:
+        v = block.y - origin[..., None]
+        return sums(xp, block, root_unit, [xp.ones_like(v), v, xp.abs(v)], [])
+
+    def of_errors(
+        xp: Backend, block: Block, root_unit: Array, s: Solution, *scale: Array
+    ) -> tuple[Array, ...]:
+        origin, mean, unit = (a[..., None] for a in scale)
+        s = in_type(xp, s, s.coef.dtype, rows.dtype)
+        errors = residuals(xp, s, block.x, block.y)
+        scaled = [a / unit for a in (errors, block.y - origin - mean)]
+        totals = sums(xp, block, root_unit, [xp.abs(errors)], scaled)
+        return totals if s.design.factor is None else (*totals, _unknown_rows(xp, s, model, block))
+
+    weight, total, spread = rows.accumulate(xp, blocking, of_y, origin.root_unit, origin.y)
+    weight, varies = xp.where(weight > 0, weight, 1.0), spread > 0
+    unit = xp.where(varies, spread / weight, 1.0)
+    per_fit = origin.root_unit, s, origin.y, total / weight, unit
+    absolute, squared, variation, *unknown = rows.accumulate(xp, blocking, of_errors, *per_fit)
+    r2 = 1 - squared / xp.where(varies, variation, 1.0)
+    r2 = xp.where(varies | xp.isnan(r2), r2, xp.astype(absolute == 0, r2.dtype))
+    scores = (
+        absolute / weight,
+        squared / weight * unit * unit,
+        xp.where(origin.count > 1, r2, math.nan),
+    )
+    failed = has_failed(s.status) | has_failed(origin.status)
+    failed = failed | (unknown[0] > 0) if unknown else failed
+    return tuple(xp.where(failed, math.nan, a) for a in scores)
+
+
+def _unknown_rows(xp: Backend, s: Solution, model: LinearModel, block: Block) -> Array:
+    """The number of rows that count and are not estimable."""
+    is_unknown = ~can_predict(xp, s, model, block.x)
+    is_unknown = is_unknown if block.w is None else is_unknown & (block.w != 0)
+    return xp.count_nonzero(is_unknown, axis=-1)
+
+
+def _rise(xp: Backend, s: Solution, x: Array) -> Array:
+    """The lines less `y_shift`. Aliased columns are left out, whatever they hold."""
+    z = xp.deviations(x, s.design.shift)
+    if s.design.aliased is not None and xp.may_be_any(s.design.aliased):
+        z = xp.where(s.design.aliased[..., None, :], 0.0, z)
+    return xp.matvec(z, s.coef) + s.centred_intercept[..., None]

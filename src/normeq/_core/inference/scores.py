@@ -1,0 +1,182 @@
+"""The passes over the rows that a robust covariance needs.
+
+In whitened coordinates (see `whitening`) the score of row i is u_i r_i g_i. The inflation g_i is
+1 / (1 - h_i) for HC3, the root of that for HC2, and otherwise 1. A pass sums the outer products of
+the scores, or of their totals (see `dependence`), along with what tells how accurate they are.
+"""
+
+import abc
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ..._backend import Array, Backend, T, record, tree_map
+from ..arithmetic.double_double import DoubleDouble, Real, dot, matmul, rounded
+from ..data.passes import of_scores
+from ..data.problems import Block, RowSource, where_fits
+from ..data.schedule import recompute_flagged
+from ..data.tiles import map_block, sum_in_blocks
+from ..solve.solution import LinearModel, Solution
+from .dependence import dependent_totals
+from .whitening import leverage, whitened, whitened_exactly
+
+
+@record
+class Correction:
+    """What rounding left undone in a solution, and the errors that remain once it is mended."""
+
+    step: Array  # (..., p): the regression of r on U, which should be 0
+    shrinkage: Array  # (..., p, p): I - (U'U)⁻¹, which should be 0
+    terms: Array  # (..., p, p): the intercept and slopes on the whitened terms, as columns
+    residual_error: Array  # That of r_i, over |u_i|.
+    leverage_error: Array  # That of h_i, over h_i.
+
+
+class Scores(NamedTuple):
+    """The scores of a block of rows."""
+
+    values: Real  # (..., n, p)
+    is_present: Array  # (..., n)
+    checks: tuple[Array, ...]  # The sums of `Checks`, or of `ExactChecks`.
+
+
+class Checks(NamedTuple):
+    """The sums that tell the error of scores in working precision."""
+
+    saturated: Array  # The number of rows whose leverage cannot be told from 1.
+    gram: Array  # U'U
+    moment: Array  # U'r
+    through_residuals: Array  # The scores' squared error, if each r_i is off by |u_i|.
+    through_leverage: Array  # The same, if each h_i is off by h_i.
+
+
+class ExactChecks(NamedTuple):
+    """The sums that tell the error of scores in double-double."""
+
+    saturated: Array
+    error: Array  # (..., p): the squared error of each term's scores
+    independent: Array  # (..., p): each term's variance, were the rows independent
+
+
+class Passes(abc.ABC):
+    """Sums over all the rows of each fit, wherever those rows are."""
+
+    @abc.abstractmethod
+    def exact_equations(self, xp: Backend, model: LinearModel, s: Solution) -> tuple[Any, ...]:
+        """The total of `exact_equations`."""
+
+    @abc.abstractmethod
+    def score_sums(self, xp: Backend, model: LinearModel, *per_fit: Any) -> tuple[Any, ...]:
+        """The total of `score_sums`, given the solution, the basis and the correction."""
+
+    def retry(self, xp: Backend, flags: Array, step: Callable[..., T], old: T, *per_fit: Any) -> T:
+        """`step(xp, passes, old, *per_fit)` for the flagged fits at least."""
+        return step(xp, self, old, *per_fit)
+
+
+@record
+class PassesInMemory(Passes):
+    """Passes over a source of rows, which can take some of the fits alone."""
+
+    rows: RowSource
+
+    def exact_equations(self, xp: Backend, model: LinearModel, s: Solution) -> tuple[Any, ...]:
+        blocking = of_scores(self.rows.k, self.rows.sharing, is_dependent=False, is_exact=True)
+        return self.rows.accumulate(xp, blocking, exact_equations, model, s)
+
+    def score_sums(self, xp: Backend, model: LinearModel, *per_fit: Any) -> tuple[Any, ...]:
+        kind = {"is_dependent": is_dependent(model), "is_exact": per_fit[-1] is not None}
+        blocking = of_scores(self.rows.k, self.rows.sharing, **kind)
+        return self.rows.accumulate(xp, blocking, score_sums, model, *per_fit)
+
+    def retry(self, xp: Backend, flags: Array, step: Callable[..., T], old: T, *per_fit: Any) -> T:
+        def of_lot(xp: Backend, rows: RowSource, old: T, flags: Array, *per_fit: Any) -> T:
+            return where_fits(xp, flags, step(xp, PassesInMemory(rows), old, *per_fit), old)
+
+        return recompute_flagged(xp, self.rows, flags, of_lot, old, flags, *per_fit)
+
+
+def is_dependent(model: LinearModel) -> bool:
+    """Whether scores are added up before they are squared."""
+    return not model.cov.startswith("HC")
+
+
+def score_sums(
+    xp: Backend, block: Block, model: LinearModel, s: Solution, basis: Real, correction: Any
+) -> tuple[Array, ...]:
+    """The outer products in this basis, the number of keys, and the checks."""
+    values, is_present, checks = row_scores(xp, block, model, s, correction)
+    keys = xp.zeros_like(checks[0])
+    if is_dependent(model):
+        values, keys = dependent_totals(xp, values, is_present, block, model.lags)
+    return outer_products(xp, values, basis), keys, *checks
+
+
+def row_scores(
+    xp: Backend, block: Block, model: LinearModel, s: Solution, correction: Correction | None
+) -> Scores:
+    """The scores in working precision, or with a correction in double-double."""
+    if correction is not None:
+        return _exact_scores(xp, block, model, s, correction)
+    rows = whitened(xp, block, s, model)
+    h, is_below_1 = leverage(xp, rows, s)
+    room, inflation, saturated = _inflation(xp, model, 1 - h, is_below_1)
+    inflated = rows.residuals if room is None else rows.residuals * inflation
+    by_residuals = h if room is None else h * inflation
+    by_leverage = h[..., :0] if room is None else inflated / room * h
+    checks = Checks(
+        saturated,
+        outer_products(xp, rows.terms, None),
+        xp.matvec(rows.terms.mT, rows.residuals),
+        xp.inner(by_residuals, by_residuals),
+        xp.inner(by_leverage, by_leverage),
+    )
+    return Scores(rows.terms * inflated[..., None], rows.is_present, tuple(checks))
+
+
+def exact_equations(
+    xp: Backend, block: Block, model: LinearModel, s: Solution
+) -> tuple[DoubleDouble, DoubleDouble]:
+    """U'U and U'r in double-double."""
+    rows = whitened_exactly(xp, block, s, model)
+    transposed = tree_map(lambda a: a.mT, rows.terms)
+    moment = matmul(xp, transposed, rows.residuals[..., None])[..., 0]
+    return matmul(xp, transposed, rows.terms), moment
+
+
+def outer_products(xp: Backend, rows: Real, basis: Real | None) -> Array:
+    """The Gram matrix of `rows @ basis`, summed in blocks. Only that product must be exact."""
+
+    def of_block(xp: Backend, rows: Real, basis: Real | None) -> Array:
+        return xp.gram(rounded(rows if basis is None else matmul(xp, rows, basis)))
+
+    return sum_in_blocks(xp, of_block, rows, basis)
+
+
+def _exact_scores(
+    xp: Backend, block: Block, model: LinearModel, s: Solution, c: Correction
+) -> Scores:
+    rows = map_block(xp, functools.partial(whitened_exactly, model=model), block, s)
+    u = rows.terms.hi
+    r = rows.residuals - xp.matvec(u, c.step)
+    h = dot(xp, rows.terms, rows.terms) - xp.inner(u @ c.shrinkage, u)
+    room, leverage_error = (-h + 1.0).hi, c.leverage_error[..., None]
+    room, inflation, saturated = _inflation(xp, model, room, room > 4 * leverage_error)
+    error = c.residual_error[..., None] * xp.sqrt(xp.abs(h.hi))
+    if room is not None:
+        r = r * inflation
+        error = error * inflation + xp.abs(r.hi) * h.hi * (leverage_error / room)
+    squares = ((u @ c.terms) ** 2).mT
+    checks = ExactChecks(saturated, xp.matvec(squares, error**2), xp.matvec(squares, r.hi**2))
+    return Scores(rows.terms * r[..., None], rows.is_present, tuple(checks))
+
+
+def _inflation(
+    xp: Backend, model: LinearModel, room: Array, is_below_1: Array
+) -> tuple[Any, Any, Array]:
+    """1 - h and g, which are None where g is 1, and the number of rows that have no g."""
+    if model.cov not in ("HC2", "HC3"):
+        return None, None, xp.count_nonzero(is_below_1[..., :0], axis=-1)
+    room = xp.where(is_below_1, room, 1.0)
+    inflation = 1 / (room if model.cov == "HC3" else xp.sqrt(room))
+    return room, inflation, xp.count_nonzero(~is_below_1, axis=-1)

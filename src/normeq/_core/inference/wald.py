@@ -1,0 +1,139 @@
+"""Wald tests that several combinations of the terms have given values, Rβ = q.
+
+    F = (Rβ - q)' (R V R')⁻¹ (Rβ - q) / rank(R),
+
+where V is the covariance of β. R is first made orthonormal on the whitened terms.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from ..._backend import Array, Backend
+from ..arithmetic.rounding import ROUNDING, epsilon
+from ..arithmetic.status import has_failed
+from ..solve.solution import kept_factor
+from .estimates import (
+    FittedModel,
+    combined,
+    freedom,
+    least_variance,
+    normalised,
+    quotient,
+    scale_of_cov,
+)
+from .perfect import is_only_rounding
+from .statistics import root
+from .whitening import with_first
+
+
+class FTest(NamedTuple):
+    """A Wald test, as F."""
+
+    statistic: Array
+    pvalue: Array
+    df_num: Array
+    """The number of contrasts that are not implied by those before them."""
+    df_den: Array
+
+
+def f_test(xp: Backend, fit: FittedModel, contrasts: Array, value: Array) -> FTest:
+    """The test that each row of `(r, p)` times the terms has its value."""
+    estimate, on_whitened, estimable = combined(xp, fit, contrasts)
+    basis, mixing, is_new = _orthonormal(xp, on_whitened)
+    # A contrast that others imply must be given the value that they imply.
+    value = xp.broadcast_to(value, (*[1] * (mixing.ndim - 2), contrasts.shape[0]))
+    noise = (
+        math.sqrt(xp.finfo(value.dtype).eps)
+        * xp.max(xp.abs(mixing), axis=-1)
+        * xp.max(xp.abs(value))
+    )
+    holds = xp.all(estimable & (is_new | (xp.abs(xp.matvec(mixing, value)) <= noise)), axis=-1)
+    return _wald(xp, fit, basis, xp.matvec(mixing, estimate - value), is_new, holds)
+
+
+def overall(xp: Backend, fit: FittedModel) -> FTest:
+    """The test that every slope is 0."""
+    s, kept = fit.solution, ~fit.solution.design.aliased
+    if fit.meat is None:
+        is_testable = _is_above_rounding(xp, fit, s.explained)
+        return _as_f(xp, fit, s.explained * freedom(xp, fit), kept, is_testable)
+    always = xp.ones_like(s.status, dtype=xp.bool)
+    basis, mixing, is_new = _orthonormal(xp, with_first(xp, 0.0, kept_factor(xp, s), fit.model))
+    return _wald(xp, fit, basis, xp.matvec(mixing, s.coef), is_new, always)
+
+
+def _wald(
+    xp: Backend, fit: FittedModel, basis: Array, effects: Array, is_new: Array, holds: Array
+) -> FTest:
+    """The test of orthonormal combinations of the whitened terms, which come to `effects`."""
+    effects = xp.where(is_new, effects / fit.solution.unit[..., None], 0.0)
+    squares, meat = xp.inner(effects, effects), fit.meat
+    holds = holds & _is_above_rounding(xp, fit, squares)
+    if meat is None:
+        return _as_f(xp, fit, squares * freedom(xp, fit), is_new, holds)
+
+    # Made orthonormal once more, in units of the meat, loud combinations do not drown quiet ones.
+    identity = xp.identity(basis)
+    sd = xp.constant(xp.diagonal(meat.matrix) + least_variance(xp, meat, identity))
+    sd = xp.sqrt(xp.where(sd > 0, sd, 1.0))[..., None, :]
+    rows, mixing, is_kept = _orthonormal(xp, basis @ meat.rotation * sd)
+    rows = rows / sd
+    identity = xp.identity(basis.mT)
+    covariance = rows @ meat.matrix @ rows.mT + xp.where(is_kept[..., None], 0.0, identity)
+
+    # With too few clusters it is singular. A first factoring tells, and keeps NaN from the second.
+    of_variance_1 = xp.kernels.inverse_cholesky(xp.constant(covariance)).mT @ xp.constant(rows)
+    is_clear = is_kept & (least_variance(xp, xp.constant(meat), of_variance_1) < 1)
+    count = xp.astype(xp.count_nonzero(is_new, axis=-1), sd.dtype)
+    is_regular = xp.all(~is_new | is_clear, axis=-1) & (count <= _most(xp, fit))
+    factor = xp.kernels.inverse_cholesky(
+        xp.where(is_regular[..., None, None], covariance, identity)
+    )
+    effects = xp.matvec(factor.mT, xp.where(is_kept, xp.matvec(mixing, effects), 0.0))
+    return _as_f(xp, fit, xp.inner(effects, effects), is_new, holds & is_regular)
+
+
+def _is_above_rounding(xp: Backend, fit: FittedModel, squares: Array) -> Array:
+    """Whether effects with this sum of squares, over `unit**2`, are more than a perfect fit's."""
+    s = xp.constant(fit.solution)
+    norm = (s.unit * xp.sqrt(xp.constant(squares)))[..., None]
+    return ~is_only_rounding(xp, s, fit.model.y_rounding, norm)[..., 0]
+
+
+def _most(xp: Backend, fit: FittedModel) -> Array | float:
+    """The greatest rank that the meat can have: clusters' scores add up to 0."""
+    return freedom(xp, fit) if fit.model.cov == "cluster" else math.inf
+
+
+def _as_f(xp: Backend, fit: FittedModel, squares: Array, is_new: Array, holds: Array) -> FTest:
+    s = fit.solution
+    zero = xp.zeros_like(s.status)
+    df_num, df_den = xp.count_nonzero(is_new, axis=-1) + zero, freedom(xp, fit)
+    known = holds & (df_num > 0) & (df_den > 0) & ~has_failed(s.status)
+    counts = xp.clip(xp.astype(df_num, squares.dtype), min=1.0), xp.clip(df_den, min=1.0)
+    statistic = quotient(xp, squares / counts[0], scale_of_cov(xp, fit))
+    pvalue = xp.f_tail(root(xp, xp.where(known, statistic, 1.0)), *counts, is_new.shape[-1])
+    statistic, pvalue = (xp.where(known, a, math.nan) for a in (statistic, pvalue))
+    return FTest(statistic, pvalue, df_num, xp.astype(xp.clip(df_den, min=0.0), zero.dtype) + zero)
+
+
+def _orthonormal(xp: Backend, rows: Array) -> tuple[Array, Array, Array]:
+    """An orthonormal basis `mixing @ rows` (modified Gram-Schmidt), and which rows add to it."""
+    rows, scale = normalised(xp, rows)
+    count, width = rows.shape[-2:]
+    index = xp.indices(count, rows)[:, None]
+    identity = xp.identity(scale)
+    least = width * (ROUNDING * epsilon(xp, rows)) ** 2
+
+    def step(j: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        table, is_new = state
+        row = xp.slice_along(table, -2, j, 1)
+        squares = xp.inner(row[..., :width], row[..., :width])[..., None]
+        adds = squares > least
+        row = row / xp.sqrt(xp.where(adds, squares, 1.0))
+        overlap = xp.where(adds & (index > j), table[..., :width] @ row[..., :width].mT, 0.0)
+        return xp.where(index == j, row, table - overlap * row), is_new | (adds & (index == j))
+
+    table = xp.concat([rows, identity / scale[..., None]], axis=-1)
+    table, is_new = xp.loop(step, count, (table, xp.zeros_like(scale[..., None], dtype=xp.bool)))
+    return xp.where(is_new, table[..., :width], 0.0), table[..., width:], is_new[..., 0]

@@ -1,0 +1,75 @@
+"""Of all the slopes that fit equally well, those of least norm.
+
+Each aliased column gives a null vector of the design. With those as the columns of N, any solution
+b is projected to
+
+    b - N (N'N)⁻¹ N'b.
+
+The norm is in the caller's units, so N is not rescaled. Pivoting keeps its entries near 1 or below.
+"""
+
+import math
+from dataclasses import replace
+
+from ..._backend import Array, Backend, compiled
+from ..arithmetic.rounding import epsilon, promise
+from ..arithmetic.status import Status, flag, has_failed
+from .derivative import mask_failed_fits
+from .solution import Design, Solution, moved
+
+
+def project_to_minimum_norm(xp: Backend, s: Solution) -> Solution:
+    """The solution of minimum norm. It is `OK` if it keeps the promise, whatever its rank."""
+    return _projected(xp, s) if s.coef.shape[-1] and xp.may_be_any(s.design.aliased) else s
+
+
+def needs_pivoting(xp: Backend, design: Design) -> Array:
+    """Whether an aliased column is so much larger than a kept one that N may be too rough.
+
+    Rounding gives the aliased column a slope of eps times their ratio on the small column, whose
+    own slope on y may be larger by that ratio again.
+    """
+    largest = xp.max(xp.where(design.aliased, design.spread, 0.0), axis=-1)
+    least = xp.min(xp.where(design.aliased, math.inf, design.spread), axis=-1)
+    eps = epsilon(xp, largest)
+    return 4 * eps * (largest / least) ** 2 > promise(xp, largest.dtype).coef
+
+
+@compiled
+def _projected(xp: Backend, solution: Solution) -> Solution:
+    s = mask_failed_fits(xp, solution)
+    design = s.design
+    aliased = design.aliased[..., None, :]
+    null = xp.where(aliased, design.factor, 0.0) / xp.diagonal(design.factor)[..., None, :]
+    gram = xp.gram(null) + xp.where(aliased, 0.0, xp.identity(null))
+    factor = xp.kernels.inverse_cholesky(gram)
+    pseudoinverse = null @ factor @ factor.mT  # N (N'N)⁻¹
+
+    def along_null(coef: Array) -> Array:
+        return xp.matvec(null, xp.matvec(pseudoinverse.mT, coef))
+
+    # A second projection removes what the rounding of N'N left of the first.
+    first = along_null(s.coef)
+    second = along_null(s.coef - first)
+    change = xp.where(has_failed(s.status)[..., None], 0.0, -(first + second))
+    projected = moved(xp, s, change)
+
+    eps = epsilon(xp, gram)
+    conditioning = xp.inner(xp.diagonal(gram), xp.inner(factor, factor))[..., None]
+    error = eps * (
+        4 * _sensitivity(xp, s.coef, null, pseudoinverse) + conditioning * xp.abs(second)
+    )
+    y_spread = s.unit * xp.sqrt(s.explained + s.unexplained)
+    scale = xp.maximum(xp.max(xp.abs(projected.coef) * design.spread, axis=-1), y_spread)
+    holds = xp.max(error * design.spread, axis=-1) <= promise(xp, gram.dtype).coef * scale
+    is_projected = s.status == Status.RANK_DEFICIENT.value
+    status = xp.where(is_projected, flag(xp, ~holds, Status.INACCURATE), s.status)
+    return replace(projected, status=status)
+
+
+def _sensitivity(xp: Backend, coef: Array, null: Array, pseudoinverse: Array) -> Array:
+    """How far each projected slope moves if b and N have relative errors of 1, of random signs."""
+    largest = xp.max(xp.abs(coef), axis=-1, keepdims=True)
+    coef = coef / xp.where(largest > 0, largest, 1.0)  # Its squares are now in range.
+    terms = coef**2 + xp.matvec(null**2, xp.matvec(pseudoinverse.mT, coef) ** 2)
+    return largest * xp.sqrt(terms + xp.matvec(pseudoinverse**2, xp.matvec((null**2).mT, terms)))

@@ -1,0 +1,125 @@
+"""The records that describe a model, its equations and its solution."""
+
+from dataclasses import replace
+
+from ..._backend import Array, Backend, record, static
+from ..arithmetic.double_double import Real
+from ..arithmetic.rounding import PerColumn
+from ..moments.origin import Tally
+from ..moments.sums import RoundingNoise
+
+
+@record
+class LinearModel:
+    """What to fit, whatever the rows."""
+
+    has_intercept: bool = static(default=True)
+    rank_tol: float = static(default=0.0)
+    has_ridge: bool = static(default=False)
+    minimum_norm: bool = static(default=False)
+    extended: bool = static(default=False)
+    cov: str = static(default="classical")  # Or "HC0" to "HC3", "cluster" or "Newey-West".
+    lags: int = static(default=0)
+    has_periods: bool = static(default=False)  # Whether Newey-West was given each row's time.
+    x_rounding: PerColumn = static(default=0.0)
+    """The relative error to allow for in the stored values of all columns, or of each. It comes
+    from the type that they were stored in, which may be narrower than the fit's."""
+    y_rounding: float = static(default=0.0)
+
+    @property
+    def has_inference(self) -> bool:
+        """A ridge biases the slopes, and the data does not determine those of minimum norm."""
+        return not (self.has_ridge or self.minimum_norm)
+
+
+@record
+class Equations:
+    """`xx @ coef = xy`, about the means with an intercept and about zero without."""
+
+    xx: Real  # (..., k, k)
+    xy: Real  # (..., k)
+    yy: Real
+    x_mean: Real  # (..., k)
+    y_mean: Real
+    x_squares: Array  # (..., k): the diagonal of `xx`, before any penalty
+    stored: Array  # (..., k): each column's sum of squares as it was stored, offset included
+    rounding: Array  # (..., k): the sum of squares of the error that storing it may have made
+    noise: RoundingNoise
+
+
+@record
+class Elimination:
+    """The solution of the normal equations."""
+
+    factor: Array  # (..., k, k): see `Design.factor`
+    centre: Array  # (..., k): `x_mean @ factor`
+    aliased: Array  # (..., k)
+    coef: Real  # (..., k)
+    explained: Array
+    rss: Real
+
+
+@record
+class Design:
+    """What a fit knows of X and the weights. Targets that share these share one of it.
+
+    Without an intercept, the "mean" is 0 and everything is measured from there.
+    """
+
+    count: Array
+    tally: Tally | None
+    root_weight: Array  # The root of the sum of the weights.
+    shift: Array  # (..., k)
+    offset: Array  # (..., k): the mean is `shift + offset`
+    spread: Array  # (..., k): the root mean square about the mean
+    aliased: Array  # (..., k)
+    factor: Array
+    """(..., k, k), upper triangular unless it was pivoted for a minimum norm. The columns of
+    `(x - mean) @ factor` are uncorrelated, with a mean square of 1, or, where aliased, zero up to
+    rounding."""
+    centre: Array  # (..., k): `mean @ factor`, before that could cancel; 0 where aliased
+    is_accurate: Array
+
+
+@record
+class Solution:
+    """Fitted lines `y = y_shift + centred_intercept + (x - design.shift) @ coef`.
+
+    Aliased slopes are 0. The numbers of a failed fit mean nothing.
+    """
+
+    design: Design
+    coef: Array  # (..., k)
+    intercept: Array
+    y_shift: Array
+    centred_intercept: Array
+    unit: Array  # A power of two that keeps the next two in range.
+    explained: Array  # The mean square of y about its mean, less the next; over `unit**2`.
+    unexplained: Array  # The mean square of the residuals, over `unit**2`.
+    coef_is_accurate: Array
+    status: Array
+    is_withheld: Array | None = None
+    """(..., k + 1): whether the intercept and each slope is reported as NaN all the same."""
+
+
+def kept_factor(xp: Backend, s: Solution) -> Array:
+    """`Design.factor`, with zeros for the aliased columns."""
+    return xp.where(s.design.aliased[..., None, :], 0.0, s.design.factor)
+
+
+def mean_penalty(xp: Backend, design: Design, ridge: Array) -> Array:
+    """The ridge over the total weight: the penalty beside mean squares. 0 if it is not finite."""
+    root_weight = xp.astype(design.root_weight, ridge.dtype)
+    penalty = xp.where(xp.isfinite(ridge), ridge, 0.0) / root_weight / root_weight
+    return xp.astype(penalty, design.root_weight.dtype)
+
+
+def moved(xp: Backend, s: Solution, change: Array, lift: Array | float = 0.0) -> Solution:
+    """The lines with their slopes changed about the mean of x, and lifted there."""
+    rise = lift - xp.inner(s.design.offset, change)
+    return replace(
+        s,
+        coef=s.coef + change,
+        intercept=s.intercept + (rise - xp.inner(s.design.shift, change)),
+        centred_intercept=s.centred_intercept + rise,
+    )

@@ -1,0 +1,111 @@
+"""From rows to a solution, by the cheapest method that keeps the accuracy promise.
+
+The normal equations X'X β = X'y square the condition number of X. So the error of each fit is
+estimated, and only a fit that may miss the promise goes on to the next of these methods.
+
+1. Sum X'X and X'y in working precision, and solve by Cholesky's method.
+2. If a pivot was lost, confirm on the rows that its column depends on earlier ones.
+3. If only the residual sum of squares cancelled, refine the solution against the rows.
+4. Sum and solve in double-double.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from ..._backend import Array, Backend, compiled
+from ..arithmetic.status import Status
+from ..data.passes import DOUBLE_DOUBLE_COPIES
+from ..data.problems import Problems, RowSource, where_fits
+from ..data.schedule import for_each_fit, in_tiles, recompute_flagged
+from ..moments.sums import double_double_sums, product_sums
+from .dependent_columns import drop_dependent_columns
+from .normal_equations import solve_sums
+from .refinement import refine
+from .solution import LinearModel, Solution
+
+
+def solve_rows(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None) -> Solution:
+    """Fit every model in `rows`, with each ridge."""
+    if model.extended:
+        return compiled(solve_in_double_double)(xp, rows, model, ridge)
+    solution = _solve_in_working_precision(xp, rows, model, ridge)
+    if xp.may_be_any(compiled(is_inaccurate)(xp, solution)):
+        solution = _retry_inaccurate(xp, rows, model, ridge, solution)
+    return solution
+
+
+@compiled
+@in_tiles()
+def _solve_in_working_precision(
+    xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None
+) -> Solution:
+    """Methods 1 and 2. The work of the second depends on the values, so tracing skips it."""
+    sums = product_sums(xp, rows)
+    s = for_each_fit(xp, rows, solve_sums, sums, model, ridge)
+    if ridge is not None or xp.is_traced(s.status) or not xp.may_be_any(~s.design.is_accurate):
+        return s
+    # The targets have no say, as tiles that share a design must all make the same of it.
+    flags = ~s.design.is_accurate & xp.all(xp.isfinite(s.design.spread), axis=-1)
+    return improve(xp, rows, flags, drop_dependent_columns, s, model, sums)
+
+
+@compiled
+def _retry_inaccurate(
+    xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None, s: Solution
+) -> Solution:
+    return recompute_flagged(xp, rows, is_inaccurate(xp, s), _retry_lot, s, model, ridge)
+
+
+def _retry_lot(
+    xp: Backend, rows: RowSource, s: Solution, model: LinearModel, ridge: Array | None
+) -> Solution:
+    """Methods 3 and 4, for one lot of the fits that are in doubt."""
+    only_rss = is_inaccurate(xp, s) & s.coef_is_accurate
+    s = improve(xp, rows, only_rss, refine, s, model, ridge, is_one_lot=True)
+    anew = ignoring_old(solve_in_double_double)
+    return improve(xp, rows, is_inaccurate(xp, s), anew, s, model, ridge, is_one_lot=True)
+
+
+@in_tiles(DOUBLE_DOUBLE_COPIES)
+def solve_in_double_double(
+    xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None
+) -> Solution:
+    """Method 4."""
+    return solve_sums(xp, double_double_sums(xp, rows), model, ridge)
+
+
+def is_inaccurate(xp: Backend, s: Solution) -> Array:
+    """Which fits may miss the promise."""
+    return s.status == Status.INACCURATE.value
+
+
+def ignoring_old(solver: Callable[..., Solution]) -> Callable[..., Solution]:
+    """A solver as a method for `improve`, which starts again from the rows."""
+    return lambda xp, problems, old, *args: solver(xp, problems, *args)
+
+
+def improve(
+    xp: Backend,
+    problems: Problems,
+    flags: Array,
+    method: Callable[..., Solution],
+    old: Solution,
+    *per_fit: Any,
+    is_one_lot: bool = False,
+) -> Solution:
+    """The solution with `method(xp, problems, old, *per_fit)` in place of the flagged fits.
+
+    A design that was accurate stays as it was, since fits that are not flagged may share it.
+    """
+
+    def of_lot(xp: Backend, lot: Problems, before: Any, flags: Array, *per_fit: Any) -> Solution:
+        after: Any = method(xp, lot, before, *per_fit)
+        design = where_fits(xp, before.design.is_accurate, before.design, after.design)
+        rise = xp.inner(design.shift - after.design.shift, after.coef)
+        after = replace(after, design=None, centred_intercept=after.centred_intercept + rise)
+        return replace(where_fits(xp, flags, after, replace(before, design=None)), design=design)
+
+    return recompute_flagged(
+        xp, problems, flags, of_lot, old, flags, *per_fit, is_one_lot=is_one_lot
+    )

@@ -1,0 +1,1 @@
+"""From what the caller passes to checked arrays, shapes, codes and options."""

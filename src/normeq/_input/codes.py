@@ -1,0 +1,174 @@
+"""Integers that label rows: groups, clusters and periods."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array, Backend, backend_of
+from .._core.data.passes import AT_ONCE
+from .._core.data.rows import Rows
+from .arrays import NotRealError, check_indexes, operand_of
+from .covariance import Cluster, NeweyWest
+from .limits import check_lags
+from .shapes import broadcasts, without
+
+_FIRST_TIMES = 1024  # Two close periods are usually among these, which spares sorting the rest.
+
+
+def read_codes(
+    xp: Backend, name: str, given: Any, X: Any, like: Array, *, relative: bool = False
+) -> Array:
+    """Integers in the library of `like`. A missing one is -1. `relative` counts from the least."""
+    check_indexes({"X": X, name: given})
+    try:
+        values, mask, storage = operand_of(name, given)
+    except NotRealError as error:
+        raise TypeError(
+            f"{name} must hold integers. For labels or dates, pass "
+            f"np.unique({name}, return_inverse=True)[1], or use normeq.frame.fit."
+        ) from error
+    integer = xp.default_dtype("integral", like)
+    if not isinstance(values, np.ndarray):
+        own = backend_of(values)
+        if own.namespace is xp.namespace:
+            if not xp.isdtype(values.dtype, ("integral", "bool")):
+                raise TypeError(f"{name} must hold integers, not {values.dtype}.")
+            may_overflow = relative or xp.isdtype(values.dtype, "unsigned integer")
+            if xp.is_traced(values) or not may_overflow:
+                # What overflows under tracing wraps to a negative code, which is out of range.
+                codes = xp.astype(values, integer)
+                is_shifted = relative and math.prod(values.shape)
+                return codes - xp.astype(xp.min(values), integer) if is_shifted else codes
+        values = own.to_numpy(values)
+    is_missing = np.isnan(values) | (False if mask is None else mask)
+    known = values[~is_missing]
+    if values.dtype.kind == "f" and not (np.isfinite(known) & (known == np.round(known))).all():
+        raise TypeError(f"{name} must hold integers, and some of its values are not whole.")
+    least = int(known.min()) if relative and known.size else 0
+    reach = max(int(known.max()) - least, least - int(known.min())) if known.size else 0
+    if reach > xp.iinfo(integer).max or storage.exact_below != math.inf:
+        raise ValueError(f"{name} is too large for {integer}. Number its values from 0.")
+    if values.dtype.kind == "f":
+        values = np.where(is_missing, -1, values.astype(float) - least).astype(np.int64)
+    else:  # Differences wrap to the right value, even from unsigned values beyond int64.
+        values = np.subtract(values.astype(np.uint64), np.uint64(least % 2**64)).astype(np.int64)
+        values = np.where(is_missing, -1, values)
+    return xp.asarray(values, dtype=integer, device=xp.device(like))
+
+
+def with_key(xp: Backend, rows: Rows, cov: Any, X: Any) -> Rows:
+    """The rows with the clusters or periods that `cov` gives them."""
+    if isinstance(cov, NeweyWest):
+        check_lags(int(cov.lags), xp.iinfo(xp.default_dtype("integral", rows.x)).max)
+    if isinstance(cov, Cluster):
+        name, key, limit = "codes", read_codes(xp, "codes", cov.codes, X, rows.x), cov.n_clusters
+    elif isinstance(cov, NeweyWest) and cov.time is not None:
+        name, key, limit = "time", read_codes(xp, "time", cov.time, X, rows.x, relative=True), None
+    else:
+        return rows
+    shape = (1,) * (rows.x.ndim - 2) + tuple(key.shape) if key.ndim == 1 else tuple(key.shape)
+    full = (*rows.shape[:-1], rows.n)
+    if (
+        not broadcasts(shape, full)
+        or any(a > max(b, 1) for a, b in zip(shape, full, strict=True))
+        or shape[-1] != rows.n
+    ):
+        options = " or ".join(map(str, dict.fromkeys([(rows.n,), full])))
+        raise ValueError(
+            f"{name} has shape {tuple(key.shape)}. Give one for each row, in shape {options}."
+        )
+    key = xp.reshape(key, (*shape, 1))
+    return replace(_within_range(xp, rows, name, key, limit), key=key)
+
+
+def check_time(xp: Backend, rows: Rows, cov: Any) -> None:
+    """Apply `check_periods` to the rows that count, unless their times are being traced."""
+    if not isinstance(cov, NeweyWest) or cov.time is None or not cov.lags:
+        return
+    # Under `jit` the key is traced even if the times that it was made of are known.
+    time, mask, _ = operand_of("time", cov.time)
+    own = backend_of(time)
+    if own.is_traced(time):
+        return
+    time, counts = own.to_numpy(time), np.asarray(True if mask is None else ~mask)
+    if (is_present := _present(xp, rows)) is not None:
+        counts = counts & xp.to_numpy(xp.any(is_present, axis=-1))
+    time, counts = np.broadcast_arrays(time, counts)
+    check_periods(time[counts], int(cov.lags))
+
+
+def check_periods(times: Array, lags: int) -> None:
+    """Refuse lags that pair no two periods of the whole input, as the unit of time is then wrong.
+
+    `times` is a 1-D NumPy array of whole numbers in any order. It may hold repeats and NaN.
+    """
+    if not lags or 0 < _least_gap(times[:_FIRST_TIMES]) <= lags:
+        return
+    if (gap := _least_gap(times)) > lags:
+        raise ValueError(
+            f"lags is {lags:,}, but the closest two periods in time are {gap:,} apart, so no two "
+            "would be paired. Give lags in the units of time, or number the periods with "
+            "np.unique(time, return_inverse=True)[1]. To pair rows only within a period, "
+            "use lags=0."
+        )
+
+
+def _least_gap(times: Array) -> int:
+    """The least distance between two periods, or 0 if there are not two."""
+    periods = np.unique(times[~np.isnan(times)])
+    gaps = np.diff(periods.astype(float if periods.dtype.kind == "f" else np.uint64))
+    return int(gaps.min()) if gaps.size else 0
+
+
+def read_groups(
+    xp: Backend, groups: Any, X: Any, rows: Rows, count: int | None
+) -> tuple[Array, int]:
+    """The group of each row of a table, and the number of groups."""
+    codes = read_codes(xp, "groups", groups, X, rows.x)
+    if tuple(codes.shape) != (rows.n,):
+        raise ValueError(
+            f"groups has shape {tuple(codes.shape)}. Give one for each row, in shape ({rows.n},)."
+        )
+    if count is None:
+        if xp.is_traced(codes):
+            raise TypeError(
+                "Give n_groups: the codes are being traced, so it cannot be read off them."
+            )
+        count = max(int(xp.to_numpy(codes).max(initial=-1)) + 1, 0)
+    _within_range(
+        xp, rows, "groups", xp.reshape(codes, (*[1] * (rows.x.ndim - 2), rows.n, 1)), count
+    )
+    return codes, count
+
+
+def _within_range(xp: Backend, rows: Rows, name: str, codes: Array, limit: int | None) -> Rows:
+    """Raise if a row that counts has a code out of range. Under tracing, make it absent."""
+    is_open = limit is None or limit > xp.iinfo(codes.dtype).max
+    outside = codes < 0 if is_open else (codes < 0) | (codes >= limit)
+    if xp.is_traced(outside):
+        w = ~outside if rows.w is None else without(xp, rows.w, outside)
+        return replace(rows, w=w)
+    if not xp.may_be_any(outside):
+        return rows
+    if (is_present := _present(xp, rows)) is not None:
+        outside = outside & is_present
+    if not xp.may_be_any(outside):
+        return rows
+    values, row = xp.to_numpy(codes), np.argwhere(xp.to_numpy(outside))[0]
+    value = values[tuple(np.minimum(row, np.subtract(values.shape, 1)))]
+    span = "from 0 up" if limit is None else f"from 0 to {limit - 1}"
+    allowed, found = "known" if name == "time" else span, "-1 or missing" if value == -1 else value
+    raise ValueError(
+        f"{name} must be {allowed}, but that of row {row[-2]} is {found}. "
+        "To leave a row out, give it a weight of 0."
+    )
+
+
+def _present(xp: Backend, rows: Rows) -> Array | None:
+    """Which rows count, as `(*batch, n, 1 or targets)`; None if all do, or if that is not known."""
+    if not rows.is_weighted:
+        return None
+    w: Array = rows.block(xp, 0, 1, rows.n, AT_ONCE._replace(raw=True)).w
+    return None if xp.is_traced(w) else xp.astype(w.mT, xp.bool, copy=False)

@@ -1,0 +1,108 @@
+"""The options of a fit, checked once."""
+
+import numbers
+from typing import Any, Literal, NamedTuple, TypedDict
+
+import numpy as np
+
+from .._core.solve.solution import LinearModel
+from .covariance import Cluster, Covariance, NeweyWest
+
+
+class Keywords(TypedDict, total=False):
+    """The options of `fit`, which the other ways to fit take too."""
+
+    weights: Any
+    fit_intercept: bool
+    ridge: Any
+    missing: Literal["propagate", "drop"]
+    singular: Literal["drop", "minimum_norm"]
+    rank_tol: float | None
+    cov: Covariance
+    precision: Literal["auto", "extended"]
+
+
+class Options(NamedTuple):
+    """What to fit, and the options that may hold arrays."""
+
+    model: LinearModel
+    missing: str
+    weights: Any
+    ridge: Any
+    cov: Covariance
+    checks_time: bool = True  # False for a part of an input whose times were checked as a whole.
+
+
+def read_options(
+    *,
+    weights: Any = None,
+    fit_intercept: Any = True,
+    ridge: Any = None,
+    missing: Any = "propagate",
+    singular: Any = "drop",
+    rank_tol: Any = None,
+    cov: Any = "classical",
+    precision: Any = "auto",
+    **unknown: Any,
+) -> Options:
+    """Check each option, and each against the others."""
+    if unknown:
+        raise TypeError(
+            f"There is no option {next(iter(unknown))!r}. "
+            f"The options are {', '.join(Keywords.__annotations__)}."
+        )
+    if not isinstance(fit_intercept, bool | np.bool):
+        raise TypeError(f"fit_intercept must be True or False, not {fit_intercept!r}.")
+    if rank_tol is not None and not 0 <= plain_number("rank_tol", rank_tol) < 1:
+        raise ValueError(f"rank_tol is a share of a column's norm, from 0 up to 1, not {rank_tol}.")
+    model = LinearModel(
+        has_intercept=bool(fit_intercept),
+        rank_tol=float(rank_tol or 0),
+        has_ridge=ridge is not None,
+        minimum_norm=choice("singular", singular, "drop", "minimum_norm") != "drop",
+        extended=choice("precision", precision, "auto", "extended") != "auto",
+        cov=_kind_of(cov),
+        lags=int(cov.lags) if isinstance(cov, NeweyWest) else 0,
+        has_periods=isinstance(cov, NeweyWest) and cov.time is not None,
+    )
+    if model.cov != "classical":
+        check_inference(model, "A robust cov")
+    return Options(model, choice("missing", missing, "propagate", "drop"), weights, ridge, cov)
+
+
+def check_inference(model: LinearModel, subject: str = "Inference") -> None:
+    """Refuse inference for the estimates that it would be wrong for."""
+    if model.has_ridge:
+        raise ValueError(
+            f"{subject} is not valid with a ridge, which biases the slopes. Fit without."
+        )
+    if model.minimum_norm:
+        raise ValueError(
+            f'{subject} is not valid with singular="minimum_norm", as the data does not determine '
+            'those slopes. Fit with singular="drop".'
+        )
+
+
+def choice(name: str, value: Any, *allowed: str) -> str:
+    """The value, if it is one of those allowed."""
+    if not isinstance(value, str) or value not in allowed:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
+    return value
+
+
+def plain_number(name: str, value: Any) -> float:
+    """The value, if it is a number that is known before any tracing."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a plain number, not {value!r}.")
+    return float(value)
+
+
+def _kind_of(cov: Any) -> str:
+    if isinstance(cov, Cluster | NeweyWest):
+        return "cluster" if isinstance(cov, Cluster) else "Newey-West"
+    if not isinstance(cov, str) or cov not in ("classical", "HC0", "HC1", "HC2", "HC3"):
+        raise ValueError(
+            "cov must be 'classical', 'HC0' to 'HC3', normeq.Cluster(codes) or "
+            f"normeq.NeweyWest(lags), not {cov!r}."
+        )
+    return cov

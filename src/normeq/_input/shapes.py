@@ -1,0 +1,256 @@
+"""The shapes of the data, checked once."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from .._backend import Array, Backend, DType, Shape, tree_map
+from .._core.arithmetic.rounding import PerColumn
+from .._core.data.rows import Rows
+from .._core.solve.casting import Cast
+from .._core.solve.solution import LinearModel
+from .arrays import (
+    Operand,
+    column_labels,
+    column_names,
+    columns_differ,
+    exact_below,
+    float_type,
+    operands,
+    rounding,
+)
+from .limits import check_columns, check_ridges
+
+
+class Data(NamedTuple):
+    """The arguments of a fit, as the core takes them."""
+
+    xp: Backend
+    rows: Rows
+    targets: Shape
+    cast: Cast | None
+    ridge: Array | None
+    x_rounding: PerColumn
+    y_rounding: float
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether there are weights other than a mask."""
+        return self.rows.w is not None and self.rows.w.dtype != self.xp.bool
+
+    def model_for(self, model: LinearModel) -> LinearModel:
+        """The model, with the rounding of this data."""
+        return replace(model, x_rounding=self.x_rounding, y_rounding=self.y_rounding)
+
+
+class Expected(NamedTuple):
+    """What new data has to match."""
+
+    like: Array
+    batch: Shape
+    k: int
+    targets: Shape
+    columns: tuple[str, ...] | None
+    target_names: tuple[str, ...] | None = None
+
+
+def read_data(
+    X: Any, y: Any, weights: Any, missing: str, fitted: Expected | None = None, ridge: Any = None
+) -> Data:
+    """Check X, y and the weights against each other, and give them the axes of `Rows`."""
+    drop = missing == "drop"
+    like = () if fitted is None else (fitted.like,)
+    optional = {"weights": weights, "ridge": ridge}
+    xp, given = operands(*like, X=X, y=y, **{n: a for n, a in optional.items() if a is not None})
+    seen = {name: tuple(operand.values.shape) for name, operand in given.items()}
+    x_shape = _design_shape(seen["X"]) if fitted is None else _new_shape(X, seen["X"], fitted)
+    if fitted is not None and fitted.targets:
+        _check_names("y", y, fitted.target_names)
+    y_shape, targets = _target_shape(seen, x_shape, fitted)
+    x, y = _reshaped(xp, given["X"], x_shape), _reshaped(xp, given["y"], y_shape)
+    w = Operand(None)
+    if weights is not None:
+        w = _reshaped(xp, given["weights"], _weight_shape(seen, x_shape, y_shape, targets))
+
+    dtype = float_type(xp, x.values, y.values, *like)
+    # Gaps in y give each target its own design. That is dear, so look before paying for it.
+    drop_y = drop and (y_shape[-1] == 1 or not math.prod(y_shape) or _has_gaps(xp, y.values))
+    rows = Rows(x.values, y.values, _masked_weights(xp, x, y, w), dtype, drop, drop_y)
+    if rows.design_shape[-1] > rows.k and rows.design_shape[-1] > 1:
+        rows = replace(rows, shares_x=not _could_overflow(xp, rows))
+    ridge = None if ridge is None else read_ridge(xp, given["ridge"], dtype)
+    y_rounding = _over_targets(max, rounding(xp, y, dtype))
+    cast = _cast(xp, x, y, w, dtype)
+    return Data(xp, rows, targets, cast, ridge, rounding(xp, x, dtype), y_rounding)
+
+
+def read_ridge(xp: Backend, ridge: Operand, dtype: DType) -> Array:
+    """A scalar or a path, as floats. Like weights, it stays float64 until the core scales it."""
+    if ridge.values.ndim > 1 or ridge.values.dtype == xp.bool:
+        raise ValueError(
+            "ridge must be a number or a 1-D path of numbers, not "
+            f"{ridge.values.dtype} of shape {tuple(ridge.values.shape)}."
+        )
+    check_ridges(math.prod(ridge.values.shape))
+    return xp.astype(ridge.values, xp.float64 if ridge.values.dtype == xp.float64 else dtype)
+
+
+def read_new_rows(X: Any, fitted: Expected) -> tuple[Backend, Rows, PerColumn]:
+    """X alone, with masked rows absent and zeros for y; and the rounding of its columns."""
+    xp, given = operands(fitted.like, X=X)
+    shape = _new_shape(X, tuple(given["X"].values.shape), fitted)
+    dtype = float_type(xp, given["X"].values, fitted.like)
+    x, mask, _ = _reshaped(xp, given["X"], shape)
+    w = None if mask is None else ~xp.any(mask, axis=-1, keepdims=True)
+    return xp, Rows(x, xp.execution.run(_zeros_for_y, x), w, dtype), rounding(xp, given["X"], dtype)
+
+
+def without(xp: Backend, weights: Array, is_absent: Array) -> Array:
+    """The weights or the mask, with 0 for the rows that are absent."""
+    zero = xp.zeros((), dtype=weights.dtype, device=xp.device(weights))
+    return xp.where(is_absent, zero, weights)
+
+
+def broadcasts(a: Shape, b: Shape) -> bool:
+    """Whether two shapes have one length, and differ only where one of them is 1."""
+    return len(a) == len(b) and all(m == n or 1 in (m, n) for m, n in zip(a, b, strict=True))
+
+
+def _cast(xp: Backend, x: Operand, y: Operand, w: Operand, dtype: DType) -> Cast | None:
+    """What the conversion to `dtype` may change, or None if it is exact."""
+    x_limit, y_limit = exact_below(xp, x, dtype), _over_targets(min, exact_below(xp, y, dtype))
+    if x_limit == y_limit == math.inf and not (w.storage.raised or w.storage.lowered):
+        return None
+    return Cast(x_limit, y_limit, w.storage.raised, w.storage.lowered)
+
+
+def _over_targets(choose: Callable[[tuple[float, ...]], float], values: PerColumn) -> float:
+    return choose(values) if isinstance(values, tuple) else values
+
+
+def _check_names(name: str, value: Any, fitted: tuple[Any, ...] | None) -> None:
+    """Refuse a frame whose columns are not those that were fitted."""
+    if (names := column_labels(value)) and columns_differ(column_names(value), fitted):
+        fitted = fitted or tuple(range(len(names)))
+        raise ValueError(
+            f"{name} has the columns {names}, but the fit's are {fitted}. Select those, in "
+            "that order, or pass .to_numpy() to go by position."
+        )
+
+
+def _has_gaps(xp: Backend, y: Array) -> bool:
+    """Where there are gaps, the first row mostly has some, which spares a look at the rest."""
+    return xp.isdtype(y.dtype, "real floating") and any(
+        xp.may_be_any(xp.execution.run(_holds_nan, part)) for part in (y[..., :1, :], y)
+    )
+
+
+def _holds_nan(xp: Backend, a: Array) -> Array:
+    return xp.isnan(xp.max(a))
+
+
+def _could_overflow(xp: Backend, rows: Rows) -> bool:
+    """Whether X is not finite, or so large that a weight of 0 might not cancel its square."""
+    if not math.prod(rows.x.shape) or rows.x.dtype == xp.bool:
+        return False
+    if xp.isdtype(rows.x.dtype, "unsigned integer"):  # Not every library can reduce these.
+        return xp.iinfo(rows.x.dtype).max >= _squarable(xp, rows.dtype)
+    return xp.may_be_any(xp.execution.run(_is_too_large, rows))
+
+
+def _is_too_large(xp: Backend, rows: Rows) -> Array:
+    low, high = (xp.astype(a, rows.dtype) for a in (xp.min(rows.x), xp.max(rows.x)))
+    return ~(xp.maximum(-low, high) < _squarable(xp, rows.dtype))
+
+
+def _squarable(xp: Backend, dtype: DType) -> float:
+    """The size up to which the difference of two numbers has a finite square."""
+    return float(xp.finfo(dtype).max) ** 0.5 / 2
+
+
+def _zeros_for_y(xp: Backend, x: Array) -> Array:
+    return xp.broadcast_to(xp.zeros((), dtype=xp.bool, device=xp.device(x)), (*x.shape[:-1], 1))
+
+
+def _design_shape(shape: Shape) -> Shape:
+    """`(*batch, n, k)`."""
+    if not shape:
+        raise ValueError("X is a single number; it needs an axis of rows.")
+    shape = shape if len(shape) > 1 else (*shape, 1)
+    check_columns(shape)
+    return shape
+
+
+def _new_shape(X: Any, shape: Shape, fitted: Expected) -> Shape:
+    """`(*batch, q, k)`. One fit also takes a batch of rows."""
+    _check_names("X", X, fitted.columns)
+    batch, k = fitted.batch, fitted.k
+    full = (*shape, 1) if len(shape) == 1 and k == 1 else shape
+    full = (1,) * (len(batch) + 2 - len(full)) + full if len(full) > 1 else full
+    if len(full) < 2 or full[-1] != k or (batch and not broadcasts(full[:-2], batch)):
+        batched = f" or ({', '.join(map(str, batch))}, rows, {k})" if batch else ""
+        advice = " For one row, pass X[None]." if shape == (k,) else ""
+        raise ValueError(f"X has shape {shape}, but this fit needs (rows, {k}){batched}.{advice}")
+    return full
+
+
+def _target_shape(seen: dict[str, Shape], x: Shape, fitted: Expected | None) -> tuple[Shape, Shape]:
+    """`(*batch, n, targets)`, and the axes that the targets came in."""
+    y = seen["y"]
+    axes = len(x) - 1 + (0 if fitted is None else len(fitted.targets))
+    full = (1,) * (axes - len(y)) + y if len(y) == 1 or fitted is not None else y
+    rows, targets = full[: len(x) - 1], full[len(x) - 1 :]
+    matches = rows[-1:] == x[-2:-1] and broadcasts(rows, x[:-1])
+    if fitted is not None:
+        in_batch = not fitted.batch or broadcasts(rows[:-1], fitted.batch)
+        if not (matches and in_batch and targets == fitted.targets):
+            needed = (*(fitted.batch or x[:-2]), x[-2], *fitted.targets)
+            raise ValueError(
+                f"y has shape {y}, but for X of shape {seen['X']} this fit needs {needed}."
+            )
+    if not matches:
+        raise ValueError(f"X has shape {seen['X']} and y has shape {y}. {_y_advice(x, y)}")
+    return (*rows, math.prod(targets)), targets
+
+
+def _y_advice(x: Shape, y: Shape) -> str:
+    rule = f"y must have shape {x[:-1]}, and then any axes of targets."
+    if len(x) == 2 and len(y) > 1 and y[-1] == x[0]:
+        return f"{rule} For many targets pass y.T, or X[None] to take them as a batch."
+    if len(x) == 2 and y[:1] == x[1:]:
+        return f"{rule} If the rows of X lie along its last axis, pass X.T."
+    if len(x) > 2 and y[:1] == x[-2:-1]:
+        return f"{rule} To give every design the same targets, pass y[None]."
+    return rule
+
+
+def _weight_shape(seen: dict[str, Shape], x: Shape, y: Shape, targets: Shape) -> Shape:
+    """`(*batch, n, 1 or targets)`."""
+    w, n = seen["weights"], x[-2]
+    added = len(x) - 2 if len(w) == 1 else len(y) - 1 + len(targets) - len(seen["y"])
+    full = (1,) * (added if len(w) == 1 or len(seen["y"]) > 1 else 0) + w
+    rows, own = full[: len(x) - 1], full[len(x) - 1 :]
+    matches = rows[-1:] == (n,) and broadcasts(rows, x[:-1]) and broadcasts(rows, y[:-1])
+    if not matches or own not in ((), targets, (1,) * len(targets)):
+        options = " or ".join(map(str, dict.fromkeys([(n,), x[:-1], seen["y"]])))
+        raise ValueError(
+            f"weights has shape {w}, but X has shape {seen['X']} and y has shape {seen['y']}. "
+            f"Give one weight for each row, in shape {options}."
+        )
+    return (*rows, math.prod(own))
+
+
+def _reshaped(xp: Backend, operand: Operand, shape: Shape) -> Operand:
+    if operand.values.shape == shape:
+        return operand
+    return Operand(*tree_map(lambda a: xp.reshape(a, shape), operand[:2]), operand.storage)
+
+
+def _masked_weights(xp: Backend, x: Operand, y: Operand, w: Operand) -> Array | None:
+    """The weights, with 0 for each row that has a masked entry."""
+    weights = w.values
+    for mask in (tree_map(lambda m: xp.any(m, axis=-1, keepdims=True), x.mask), y.mask, w.mask):
+        if mask is not None:
+            weights = ~mask if weights is None else without(xp, weights, mask)
+    return weights

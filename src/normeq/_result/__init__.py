@@ -1,0 +1,1 @@
+"""`Fit`: its members, selection among its fits, its summary and its warnings."""

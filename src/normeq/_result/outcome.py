@@ -1,0 +1,77 @@
+"""Telling the caller about fits that are not `OK`."""
+
+import warnings
+
+import numpy as np
+
+from .._backend import Array, Backend
+from .._core.arithmetic.status import Status
+
+ADVICE = {
+    Status.RANK_DEFICIENT: "some columns repeat earlier ones and have NaN slopes; see fit.aliased",
+    Status.INACCURATE: (
+        "the accuracy promise cannot be kept; use float64, drop nearly collinear columns, "
+        "and subtract the offset from large integers"
+    ),
+    Status.NONFINITE: (
+        'the data holds NaN or infinity; missing="drop" leaves out rows with NaN, '
+        "but infinity must first be replaced by NaN or given a weight of 0"
+    ),
+    Status.BAD_WEIGHTS: "a weight or the ridge is negative; use a weight of 0 to leave a row out",
+    Status.TOO_FEW_ROWS: "no rows count, or fewer than min_obs; check the weights and the gaps",
+}
+_NAMED = 5  # Fits that an error lists.
+
+
+class FitWarning(UserWarning):
+    """Some fits of a call have a status other than `OK`."""
+
+
+class FitError(ValueError):
+    """Raised by `Fit.check` when a fit's status is not `OK`."""
+
+
+def warn_of(xp: Backend, status: Array, *, stacklevel: int, is_stream: bool = False) -> None:
+    """Give one warning for all the fits that are not `OK`, unless they are being traced."""
+    if not xp.is_traced(status) and xp.may_be_any(status):
+        message = _report(xp, status)
+        if is_stream and xp.may_be_any(status == Status.INACCURATE.value):
+            message += ' Chunks that were each healthy may need precision="extended" together.'
+        warnings.warn(message, FitWarning, stacklevel=stacklevel + 1)
+
+
+def raise_for(xp: Backend, status: Array) -> None:
+    """Raise if any fit is not `OK`."""
+    if xp.is_traced(status):
+        raise TypeError(
+            "check() needs values, and this fit is being traced. "
+            "Return the fit or its status from the transformed function, and check it outside."
+        )
+    if not xp.any(status):
+        return
+    message = _report(xp, status)
+    if status.ndim:
+        where = xp.nonzero(status)
+        first = [
+            tuple(int(axis[i]) for axis in where) for i in range(min(where[0].shape[0], _NAMED))
+        ]
+        named = (f"{list(index)} {Status(int(status[index])).name}" for index in first)
+        message += f" The first: {', '.join(named)}."
+    raise FitError(message)
+
+
+def status_counts(xp: Backend, status: Array) -> dict[Status, int]:
+    """How many fits have each status that occurs."""
+    counts = np.bincount(xp.to_numpy(status).ravel())
+    return {Status(kind): int(count) for kind, count in enumerate(counts) if count}
+
+
+def _report(xp: Backend, status: Array) -> str:
+    counts = status_counts(xp, status)
+    total = sum(counts.values())
+    counts.pop(Status.OK, None)
+    if total == 1:
+        (kind,) = counts
+        return f"The fit is {kind.name}: {ADVICE[kind]}."
+    causes = " ".join(f"{count:,} {kind.name}: {ADVICE[kind]}." for kind, count in counts.items())
+    return f"{sum(counts.values()):,} of {total:,} fits are not OK; see fit.status. {causes}"

@@ -1,0 +1,135 @@
+"""The tree of tasks that fits chunked data: one pass for the moments, and more for a robust cov."""
+
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
+
+import numpy as np
+
+from .._api.streams import Moments, moments
+from .._backend import NUMPY, Backend
+from .._core.data.passes import SUM
+from .._core.data.rows import Rows
+from .._core.inference.estimates import with_meat
+from .._core.inference.sandwich import sandwich
+from .._core.inference.scores import Passes, PassesInMemory
+from .._core.solve.solution import LinearModel, Solution
+from .._input.arrays import column_names, operand_of
+from .._input.codes import read_codes, with_key
+from .._input.covariance import Cluster, NeweyWest, key_of, keyed
+from .._input.extras import extra
+from .._input.options import Keywords, Options, read_options
+from .._input.shapes import read_data
+from .._result.fit import Fit
+from .._result.selection import with_one_target_axis, with_target_axes
+from ._partial_sums import PartialSums, partial_sums
+
+with extra("dask"):
+    from dask.base import is_dask_collection
+    from dask.delayed import delayed
+
+    from ._chunks import mapper
+
+_FAN_IN = 8  # Results that one task merges.
+
+
+def fit(X: Any, y: Any, **options: Unpack[Keywords]) -> Fit:
+    """Fit by a tree of merges on the current scheduler. Only moments leave a worker.
+
+    A robust `cov` makes a second pass, and up to three more where rounding would show.
+
+    Args:
+        X: A dask array, frame or series in any chunks, a chunked `DataArray`, or data in memory.
+            Shapes are as for `normeq.fit`.
+        y: Likewise. Its chunks need not match those of X, but an index must, if both have one.
+        **options: Those of `normeq.fit`. Weights, cluster codes and times may be lazy too, and at
+            least one argument must be. Codes and times have one axis.
+
+    Returns:
+        A `Fit` of NumPy arrays.
+    """
+    checked = read_options(**options)
+    if X is None or y is None:
+        raise TypeError(f"{'X' if X is None else 'y'} is None, where an array is needed.")
+    key, key_name = key_of(checked.cov), "codes" if isinstance(checked.cov, Cluster) else "time"
+    if key is not None:
+        _check_key(key_name, key)
+    over_chunks = mapper({"X": X, "y": y, "weights": checked.weights, key_name: key})
+    light = checked._replace(weights=None, ridge=None, cov=keyed(checked.cov, None))
+
+    def total(function: Callable[..., Any], combine: Callable[[Any, Any], Any], *args: Any) -> Any:
+        parts = over_chunks(functools.partial(function, light, *args))
+        merge = delayed(functools.reduce)
+        while len(parts) > 1:
+            parts = [merge(combine, parts[i : i + _FAN_IN]) for i in range(0, len(parts), _FAN_IN)]
+        return parts[0].compute()
+
+    merged = total(_moments, operator.add)
+    named = replace(merged, _columns=column_names(X), _target_names=column_names(y))
+    result = named._fit(checked.model, checked.ridge)
+    if checked.model.cov == "classical":
+        return result
+    axis = len(result.shape) - result._layout.target_axes
+    s = with_one_target_axis(NUMPY, result._fitted.solution, axis, result.shape[axis:])
+    model = result._fitted.model
+    fitted = with_meat(NUMPY, s, model, *sandwich(NUMPY, _PassesOverChunks(total), model, s))
+    return replace(result, _fitted=with_target_axes(NUMPY, fitted, axis, result.shape[axis:]))
+
+
+def _check_key(name: str, key: Any) -> None:
+    """Refuse codes or times that no chunk could use, before any is read."""
+    if not is_dask_collection(key):
+        key = read_codes(NUMPY, name, key, None, np.empty(0), relative=name == "time")
+    if getattr(key, "ndim", 1) > 1:
+        raise ValueError("With dask, cluster codes and times must have one axis, that of the rows.")
+
+
+def _moments(options: Options, X: Any, y: Any, w: Any, key: Any) -> Moments:
+    precision: Any = "extended" if options.model.extended else "auto"
+    return moments(X, y, weights=w, missing=options.missing, precision=precision)  # type: ignore[arg-type]
+
+
+@dataclass
+class _PassesOverChunks(Passes):
+    """Each pass reads every chunk, so a step is taken for all the fits or for none."""
+
+    total: Callable[..., Any]
+
+    def exact_equations(self, xp: Backend, model: LinearModel, s: Solution) -> tuple[Any, ...]:
+        return self.total(_exact_equations, _added, s)
+
+    def score_sums(self, xp: Backend, model: LinearModel, *per_fit: Any) -> tuple[Any, ...]:
+        return self.total(_score_sums, _then, *per_fit).totals()
+
+
+@np.errstate(all="ignore")
+def _exact_equations(options: Options, s: Solution, *chunk: Any) -> Any:
+    return PassesInMemory(_rows(options, *chunk)).exact_equations(NUMPY, options.model, s)
+
+
+@np.errstate(all="ignore")
+def _score_sums(options: Options, s: Solution, basis: Any, correction: Any, *chunk: Any) -> Any:
+    rows = _rows(options, *chunk)
+    return partial_sums(rows.block(NUMPY, 0, 1, rows.n), options.model, s, basis, correction)
+
+
+@np.errstate(all="ignore")
+def _added(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    return SUM.pair(NUMPY, a, b)
+
+
+@np.errstate(all="ignore")
+def _then(earlier: PartialSums, later: PartialSums) -> PartialSums:
+    return earlier.then(later)
+
+
+def _rows(options: Options, X: Any, y: Any, w: Any, key: Any) -> Rows:
+    rows = with_key(NUMPY, read_data(X, y, w, options.missing).rows, keyed(options.cov, key), X)
+    if isinstance(options.cov, NeweyWest) and rows.key is not None:
+        # Periods are counted from each chunk's first, and must be comparable between chunks.
+        times, mask, _ = operand_of("time", key)
+        known = times[~(np.isnan(times) | (False if mask is None else mask))]
+        rows = replace(rows, key=rows.key + (int(known.min()) if known.size else 0))
+    return rows.with_a_row(NUMPY)

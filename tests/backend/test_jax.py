@@ -1,0 +1,169 @@
+"""A fit inside JAX's transforms, on accelerators and on several devices."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+import normeq
+
+from ..helpers import B, N, assert_close, assert_same_fit, problem, some_weights
+
+jax = pytest.importorskip("jax")  # Asking for the back end without it has already failed.
+pytestmark = pytest.mark.only("jax")
+
+
+def loss(X, y, w):
+    fit = normeq.fit(X, y, weights=w)
+    return (fit.predict(X) ** 2).sum() + fit.sigma.sum()
+
+
+@pytest.mark.essential
+def test_a_fit_passes_in_and_out_of_jit_and_vmap(xp):
+    X, y = problem(B)
+    X[1, :, 1] = X[1, :, 0]
+    expected = xp.fit(X, y)
+    fit = xp.call(jax.jit(jax.vmap(normeq.fit)), X, y)
+    assert_same_fit(fit, expected, xp.tol)
+    predicted = xp.call(jax.vmap(normeq.Fit.predict), fit, X)
+    assert_close(predicted, xp.call(expected.predict, X), xp.tol)
+    with pytest.raises(TypeError, match="check it outside"):
+        jax.jit(normeq.Fit.check)(fit)
+
+
+def test_nested_vmaps_over_targets_and_ridges(xp):
+    X, y = problem(targets=(B,))
+    ridge = np.array([0.1, 5.0])
+    over_y = jax.vmap(lambda y, ridge: normeq.fit(X, y, ridge=ridge), (1, None))
+    fit = xp.call(jax.vmap(over_y, (None, 0)), y, ridge)
+    assert_same_fit(fit, normeq.fit(X, y, ridge=ridge), xp.tol)
+
+
+def test_under_vmap_and_grad_double_double_runs_only_when_needed(xp, monkeypatch):
+    from normeq._core.solve import solver
+
+    calls, original = [], solver.double_double_sums
+
+    def spy(backend, rows):
+        jax.debug.callback(lambda: calls.append(1))
+        return original(backend, rows)
+
+    monkeypatch.setattr(solver, "double_double_sums", spy)
+    X, y = problem(B, n=N + 1)  # A shape that nothing else has compiled.
+    gradients = jax.jit(jax.vmap(jax.grad(lambda X, y: normeq.fit(X, y).coef[0])))
+    jax.block_until_ready(xp.call(gradients, X, y))
+    jax.effects_barrier()
+    assert not calls
+    X[1, :, 1] = X[1, :, 0]
+    jax.block_until_ready(xp.call(gradients, X, y))
+    jax.effects_barrier()
+    assert calls == [1]
+
+
+@pytest.mark.float64
+def test_second_derivatives_through_scan_and_vmap_match_plain_algebra(xp):
+    X, y = problem(B, 2)
+
+    def textbook(X, y):
+        design = jax.numpy.insert(X, 0, 1, axis=1)
+        return jax.numpy.linalg.solve(design.T @ design, design.T @ y)[1:]
+
+    def curvature(slopes):
+        def function(power):
+            def step(total, data):
+                return total + (jax.vmap(slopes)(abs(data[0]) ** power, data[1]) ** 2).sum(), None
+
+            return jax.lax.scan(step, 0.0, (X, y))[0]
+
+        return jax.jit(jax.grad(jax.grad(function)))(1.5)
+
+    assert_close(curvature(lambda X, y: normeq.fit(X, y).coef), curvature(textbook), 1e-9)
+
+
+def test_healthy_data_passes_the_strictest_settings(xp):
+    data = [xp.asarray(a.astype(np.float32)) for a in (*problem(B), some_weights(B, N))]
+    with (
+        jax.debug_nans(),
+        jax.numpy_dtype_promotion("strict"),
+        jax.numpy_rank_promotion("raise"),
+        jax.transfer_guard("disallow"),
+    ):
+        value, gradients = jax.jit(jax.value_and_grad(loss, (0, 1, 2)))(*data)
+        eager = loss(*data)
+    assert_close(value, eager, 1e-5)
+    assert all(np.isfinite(gradient).all() for gradient in gradients)
+
+
+def loop_lengths(jaxpr):
+    """Of the counted loops that an accelerator would run."""
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "scan":
+            yield equation.params["length"]
+        inner = list(jax.extend.core.jaxprs_in_params(equation.params))
+        for each in inner[-1:] if equation.params.get("branches_platforms") else inner:
+            yield from loop_lengths(each)
+
+
+@pytest.mark.parametrize(("k", "weighted"), [(12, False), (13, False), (8, True)])
+def test_a_tall_fit_sets_aside_no_copy_of_x(xp, k, weighted):
+    X, y = (jax.ShapeDtypeStruct(shape, "float32") for shape in ((4_000_003, k), (4_000_003,)))
+    with jax.default_device(jax.devices("cpu")[0]):
+        program = jax.jit(normeq.fit).lower(X, y, weights=y if weighted else None).compile()
+    assert program.memory_analysis().temp_size_in_bytes < X.size * X.dtype.itemsize / 2
+
+
+@pytest.mark.parametrize("shape", [(4_000_000, 40), (100_000, 64, 4)])
+def test_cuda_code_has_full_precision_no_callback_and_no_long_loop(shape):
+    args = [jax.ShapeDtypeStruct(s, np.float32) for s in (shape, shape[:-1], shape[:-1])]
+    function = jax.jit(jax.value_and_grad(jax.jit(loss), (0, 1, 2)))
+    code = jax.export.export(function, platforms=["cuda"])(*args).mlir_module()
+    products = re.findall(r"stablehlo\.dot_general.*", code)
+    assert products
+    assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+    assert not re.search(r"custom_call @\w*callback", code)
+    steps = set(loop_lengths(jax.make_jaxpr(function)(*args).jaxpr))
+    assert max(steps - {shape[-1]}, default=0) <= 4  # Only the loop over the columns is longer.
+
+
+def sharded(axis_type, *arrays):
+    mesh = jax.make_mesh((4,), ("d",), (axis_type,), devices=jax.devices("cpu"))
+    return mesh, jax.device_put(arrays, jax.NamedSharding(mesh, jax.P("d")))
+
+
+@pytest.mark.parametrize("mode", ["Auto", "Explicit"])
+@pytest.mark.parametrize(("batch", "n", "k"), [((), 40_004, 3), ((2_004,), 300, 2)])
+@pytest.mark.float64
+def test_sharded_data_gives_the_same_fit_and_is_not_gathered(mode, batch, n, k):
+    X, y = problem(*batch, n=n, k=k)
+    X[..., 1] = X[..., 0] + 1e-6 * X[..., 1]
+    w = some_weights(*batch, n) if mode == "Auto" else None
+    _, data = sharded(jax.sharding.AxisType[mode], X, y, w)
+    function = jax.jit(lambda X, y, w: normeq.fit(X, y, weights=w)).lower(*data).compile()
+    assert_same_fit(function(*data), normeq.fit(X, y, weights=w), 1e-9)
+    moved = re.findall(
+        r"= (.*) (?:all-gather|all-to-all|all-reduce|collective-permute)\(", function.as_text()
+    )
+    sizes = [
+        np.prod(json.loads(shape)) for kind in moved for shape in re.findall(r"\[[\d,]*\]", kind)
+    ]
+    assert 0 < max(sizes) < y.size / 40
+
+
+def test_a_fit_and_its_gradient_work_inside_shard_map(xp):
+    X, y = map(xp.stored, problem(4_400, n=30))
+    X[7, :, 1] = X[7, :, 0] + 1e-3 * X[7, :, 1]
+    mesh, data = sharded(jax.sharding.AxisType.Auto, X, y)
+    slopes = jax.shard_map(
+        lambda *a: normeq.fit(*a).coef, mesh=mesh, in_specs=jax.P("d"), out_specs=jax.P("d")
+    )
+    coef, change = jax.jit(lambda X, y: jax.jvp(lambda y: slopes(X, y), (y,), (y,)))(*data)
+    assert_close(coef, normeq.fit(X, y).coef, xp.tol)
+    assert_close(change, coef, 100 * xp.tol)  # Slopes are linear in y.
+
+
+def test_results_stay_on_the_device_of_the_input(xp):
+    device = jax.devices("cpu")[2]
+    X, y = problem()
+    fit = normeq.fit(jax.device_put(xp.stored(X), device), y)
+    assert {a.device for a in (*jax.tree.leaves(fit), fit.rank, fit.predict(X))} == {device}
