@@ -9,13 +9,14 @@ so no covariance matrix is formed.
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 from ..._backend import Array, Backend, compiled, record, static
 from ..arithmetic.rounding import ROUNDING, epsilon
 from ..arithmetic.status import Status, flag, has_failed
 from ..solve.solution import LinearModel, Solution, kept_factor
 from . import statistics
+from .array_type import A
 from .estimable import is_estimable
 from .meat import Meat
 from .perfect import is_only_rounding
@@ -24,22 +25,22 @@ from .statistics import root, unless_failed
 from .whitening import inflation, is_term, mean_square, terms_on_whitened, with_first
 
 
-class Estimates(NamedTuple):
+class Estimates(NamedTuple, Generic[A]):
     """Estimates with their two-sided t tests and confidence intervals."""
 
-    estimate: Array
-    stderr: Array
-    tvalue: Array
-    pvalue: Array
-    lower: Array
-    upper: Array
+    estimate: A
+    stderr: A
+    tvalue: A
+    pvalue: A
+    lower: A
+    upper: A
 
 
-class Interval(NamedTuple):
+class Interval(NamedTuple, Generic[A]):
     """The ends of an interval around each prediction."""
 
-    lower: Array
-    upper: Array
+    lower: A
+    upper: A
 
 
 @record

@@ -8,29 +8,30 @@ and the fit without the row would leave its residual 1 / (1 - h) times as large.
 """
 
 import math
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 from ..._backend import Array, Backend
 from ..arithmetic.rounding import promise
 from ..arithmetic.status import has_failed
 from ..data.problems import Block
 from . import statistics
+from .array_type import A
 from .estimates import FittedModel, quotient
 from .perfect import is_perfect
 from .prediction import residuals
 from .whitening import leverage, whitened
 
 
-class Influence(NamedTuple):
+class Influence(NamedTuple, Generic[A]):
     """Measures of each row, shaped like y. An absent row's are NaN."""
 
-    leverage: Array
+    leverage: A
     """The diagonal of the hat matrix."""
-    studentized: Array
+    studentized: A
     """The residual over its standard error in the fit without the row: R's `rstudent`."""
-    cooks: Array
+    cooks: A
     """Cook's distance."""
-    loo_residual: Array
+    loo_residual: A
     """The residual from the fit without the row."""
 
 

@@ -8,7 +8,7 @@ A line is evaluated about a point of the data, so that no offset cancels:
 import functools
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 from ..._backend import Array, Backend, DType, Shape, T, tree_map
 from ..arithmetic.status import has_failed
@@ -18,17 +18,18 @@ from ..data.tiles import map_passes
 from ..moments.origin import find_origin
 from ..moments.sums import relative_weights
 from ..solve.solution import LinearModel, Solution
+from .array_type import A
 from .estimable import is_estimable
 
 
-class Score(NamedTuple):
+class Score(NamedTuple, Generic[A]):
     """Errors of prediction as scikit-learn's metrics define them, one for each fit."""
 
-    mae: Array
+    mae: A
     """The mean absolute error."""
-    mse: Array
+    mse: A
     """The mean squared error."""
-    r2: Array
+    r2: A
     """One less the squared error over that of the mean of these rows' y."""
 
 

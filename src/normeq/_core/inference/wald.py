@@ -6,12 +6,13 @@ where V is the covariance of β. R is first made orthonormal on the whitened ter
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 from ..._backend import Array, Backend
 from ..arithmetic.rounding import ROUNDING, epsilon
 from ..arithmetic.status import has_failed
 from ..solve.solution import kept_factor
+from .array_type import A
 from .estimates import (
     FittedModel,
     combined,
@@ -26,14 +27,14 @@ from .statistics import root
 from .whitening import with_first
 
 
-class FTest(NamedTuple):
+class FTest(NamedTuple, Generic[A]):
     """A Wald test, as F."""
 
-    statistic: Array
-    pvalue: Array
-    df_num: Array
+    statistic: A
+    pvalue: A
+    df_num: A
     """The number of contrasts that are not implied by those before them."""
-    df_den: Array
+    df_den: A
 
 
 def f_test(xp: Backend, fit: FittedModel, contrasts: Array, value: Array) -> FTest:
