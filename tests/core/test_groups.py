@@ -39,13 +39,7 @@ COVS = {
 }
 
 
-@pytest.mark.parametrize(
-    "kind",
-    [
-        k if k == "time" else pytest.param(k, marks=pytest.mark.only("numpy", "strict", "torch"))
-        for k in COVS
-    ],
-)
+@pytest.mark.parametrize("kind", COVS)
 def test_robust_errors_with_weights_gaps_and_targets(xp, kind):
     (X, y), w = problem(n=n, targets=(2,)), some_weights(n)
     y[::17, 1] = np.nan

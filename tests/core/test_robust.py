@@ -162,5 +162,5 @@ def test_one_huge_row_does_not_hide_the_residuals_of_the_others(xp, cov):
 def test_an_exact_fit_has_errors_near_0_and_an_empty_batch_has_none(xp, cov, slope):
     X = np.round(8 * problem()[0])
     stderr = host(xp.fit(X, slope * X[:, 0], cov=cov).check().infer().stderr)
-    assert (stderr <= slope * np.finfo(xp.dtype).eps).all()
+    assert (stderr <= slope * X[:, 0].std() * np.finfo(xp.dtype).eps).all()  # The rounding of y.
     assert host(xp.fit(X[None][:0], X[None][:0, :, 0], cov=cov).infer().stderr).shape == (0, 3)

@@ -81,18 +81,19 @@ class Groups(RowSource):
         self, xp: Backend, blocking: Blocking, summand: Summand, *per_fit: Any, how: Reduction = SUM
     ) -> tuple[Any, ...]:
         runs, axis = self._runs(xp), len(self.shape) - 2
+        tile, count = xp.indices(runs.owner.shape[0], self.size), xp.take(runs.count, runs.owner)
 
         def at(index: Array, tree: Any) -> Any:
             return tree_map(lambda a: xp.take(a, index, axis=axis), tree)
 
         per_fit = tree_map(lambda a: at(runs.owner, a) if a.shape[axis] > 1 else a, per_fit)
         if math.isinf(blocking.rows(xp, self.k, self.dtype)):
-            block = self.tiles.block(xp, 0, 1, self.tiles.n)
-            terms = summand(xp, replace(block, first=xp.take(runs.first, runs.owner)), *per_fit)
+            # Spare tiles are not added up, so they must not pass for the last group's.
+            first = xp.where(runs.place < count, tile - runs.place, tile)
+            block = replace(self.tiles.block(xp, 0, 1, self.tiles.n), first=first)
+            terms = summand(xp, block, *per_fit)
         else:
             terms = self.tiles.accumulate(xp, blocking, summand, *per_fit, how=how)
-
-        tile, count = xp.indices(runs.owner.shape[0], self.size), xp.take(runs.count, runs.owner)
 
         def add_pairs(height: Any, terms: Any) -> Any:
             has_partner = runs.place + (1 << height) < count
