@@ -105,7 +105,7 @@ def loop_lengths(jaxpr):
             yield from loop_lengths(each)
 
 
-@pytest.mark.parametrize(("k", "weighted"), [(12, False), (13, False), (8, True)])
+@pytest.mark.parametrize(("k", "weighted"), [(11, False), (12, False), (11, True)])
 def test_a_tall_fit_sets_aside_no_copy_of_x(xp, k, weighted):
     X, y = (jax.ShapeDtypeStruct(shape, "float32") for shape in ((4_000_003, k), (4_000_003,)))
     with jax.default_device(jax.devices("cpu")[0]):

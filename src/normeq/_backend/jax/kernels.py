@@ -20,7 +20,7 @@ _PANEL = 128  # A wide Gram matrix is made from panels, which skips most of its 
 
 
 class JaxKernels(Kernels):
-    fused_columns = 12  # Up to here, one reduction with many outputs reads the rows in place.
+    fused_columns = 11  # Up to here, one reduction with many outputs reads the rows in place.
 
     def cross_products(
         self, x: Array, y: Array, w: Array | None, x_shift: Array, y_shift: Array

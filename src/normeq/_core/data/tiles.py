@@ -36,19 +36,22 @@ def map_rows(
     shapes = {tuple(a.shape[: axes + 1]) for a in of_rows}
     shapes.update((*a.shape[:axes], 1) for a in leaves(per_fit))
     shape = functools.reduce(broadcast, shapes)
-    tile = tile_of(xp, shape, cost, max(math.prod(a.shape[axes + 1 :]) for a in of_rows))
-    if tile == shape:
+    width = max(math.prod(a.shape[axes + 1 :]) for a in of_rows)
+    if tile_of(xp, shape, cost, width) == shape:
         return function(xp, per_row, per_fit)
 
     # With an axis of rows that they share, the fits' arrays are picked as the rows' are.
     before = (slice(None),) * axes
     shared = tree_map(lambda a: a[(*before, None, ...)], per_fit)
 
-    def of_tile(pick: Pick) -> Any:
-        fits = tree_map(lambda a: pick(a)[(*before, 0, ...)], shared)
-        return function(xp, tree_map(pick, per_row), fits)
+    def in_tiles(xp: Backend) -> T:
+        def of_tile(pick: Pick) -> T:
+            fits = tree_map(lambda a: pick(a)[(*before, 0, ...)], shared)
+            return function(xp, tree_map(pick, per_row), fits)
 
-    return xp.execution.map_fits(of_tile, shape, tile)
+        return xp.execution.map_fits(of_tile, shape, tile_of(xp, shape, cost, width))
+
+    return xp.execution.on_platform(in_tiles, math.inf)
 
 
 def map_block(xp: Backend, function: Callable[..., T], block: Block, per_fit: Any) -> T:
