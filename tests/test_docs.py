@@ -11,6 +11,8 @@ import pytest
 import normeq._api.fit
 import normeq._api.streams
 
+from .helpers import B, N, assert_close, problem, some_weights
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -48,6 +50,17 @@ def test_detrending_gives_back_the_library_that_it_was_given(xp):
     flat = runpy.run_path(str(ROOT / "examples" / "detrend.py"))["detrend"](series)
     assert type(flat) is type(series)
     assert abs(float(flat[0]) + 0.2) < 1e-5
+
+
+@pytest.mark.essential
+def test_the_plain_fit_of_the_guide_is_a_second_reference(xp):
+    scope = {}
+    exec(blocks(ROOT / "docs" / "internals.md")[0], scope)
+    (X, y), w = problem(B), some_weights(B, N)
+    fit = xp.fit(X, y, weights=w)
+    found = fit.intercept, fit.coef, fit.sigma, fit.infer().stderr[..., 1:]
+    for ours, plain in zip(found, xp.call(scope["plain_fit"], X, y, w), strict=True):
+        assert_close(ours, plain, xp.tol)
 
 
 @pytest.mark.parametrize("module", [normeq._api.fit, normeq._api.streams])

@@ -1,0 +1,203 @@
+"""What each tuned form and each size gains: `python -m benchmarks.tuning [numpy] [jax] [torch]`.
+
+A row gives the time of a workload with one change, over its time without. A tuned form is replaced
+by the generic one, and should show 1.2 or more. A size is replaced by others, none of which should
+show much less than 1.
+"""
+
+import contextlib
+import functools
+import math
+import pkgutil
+import timeit
+import warnings
+from unittest import mock
+
+import numpy as np
+
+import normeq
+
+from .cases import SMALL, TALL, duplicated, normal, powers
+from .timing import chosen, parser_for, print_header, print_row, whole
+
+ROUNDS = 7
+
+
+def with_gaps(rng):
+    pixels = rng.normal(size=(200, 50_000))
+    return np.arange(200.0), np.where(rng.random(pixels.shape) < 0.05, np.nan, pixels)
+
+
+def in_groups(rng):
+    return *normal(2_000_000, 2)(rng), rng.integers(20_000, size=2_000_000)
+
+
+def fit(X, y, **options):
+    return whole(normeq.fit(X, y, **options))
+
+
+def gradient(X, y):
+    import jax
+
+    return jax.grad(lambda X, y: (normeq.fit(X, y).coef ** 2).sum(), (0, 1))(X, y)
+
+
+WORKLOADS = {
+    "tiny": (normal(50, 3), fit),
+    "tiny, weighted": (normal(50, 3), lambda X, y: fit(X, y, weights=abs(y))),
+    "small batch": (normal(*SMALL), fit),
+    "short batch": (normal(200_000, 12, 4), fit),
+    "batch of 100": (normal(100, 64, 8), fit),
+    "batch of 2,000": (normal(2_000, 64, 4), fit),
+    "batch, 10 columns": (normal(10_000, 64, 10), fit),
+    "mid batch": (normal(5_000, 256, 16), fit),
+    "tall": (normal(*TALL), fit),
+    "tall, odd": (normal(1_000_003, 8), fit),
+    "tall 32": (normal(500_000, 32), fit),
+    "wide": (normal(50_000, 256), fit),
+    "targets": (normal(200, 10, targets=(100_000,)), fit),
+    "ill-conditioned": (powers, fit),
+    "one bad in 1,000": (duplicated(*SMALL, fits=np.s_[::1000]), fit),
+    "cube": (with_gaps, functools.partial(fit, missing="drop")),
+    "groups": (in_groups, lambda *data: whole(normeq.fit_groups(*data, n_groups=20_000))),
+    "rolling": (normal(500_000, 3), lambda X, y: whole(normeq.fit_rolling(X, y, 250))),
+    "predict": (normal(*TALL), lambda X, y: normeq.fit(X[:99], y[:99]).interval(X)),
+    "gradient": (normal(*SMALL), gradient),
+}
+
+# For each library: a class, its tuned methods, and the workloads that they are for.
+TUNED = {
+    "numpy": [
+        ("operations.NumPy", "reshape astype all any max isdtype broadcast_to diagonal", ["tiny"]),
+        ("operations.NumPy", "take", ["one bad in 1,000"]),
+        ("operations.NumPy", "count_nonzero", ["cube"]),
+        ("operations.NumPy", "zeroed", ["cube"]),
+        ("operations.NumPy", "first_true", ["cube"]),
+        ("operations.NumPy", "sort_codes", ["groups"]),
+        ("operations.NumPy", "power_of_two", ["tiny, weighted", "cube"]),
+        ("operations.NumPy", "matvec", ["short batch", "targets"]),
+        ("operations.NumPy", "inner", ["short batch"]),
+        ("operations.NumPy", "gram", ["mid batch", "tall 32"]),
+        ("operations.NumPy", "deviations", ["mid batch", "tall 32"]),
+        ("kernels.NumPyKernels", "cross_products", ["small batch", "tall"]),
+        ("kernels.NumPyKernels", "target_products", ["targets", "cube"]),
+        ("kernels.NumPyKernels", "inverse_cholesky", ["tiny"]),
+        ("execution.NumPyExecution", "allocate", ["short batch", "targets"]),
+        ("execution.NumPyExecution", "put", ["one bad in 1,000"]),
+        ("execution.NumPyExecution", "columns_apart", ["rolling", "ill-conditioned"]),
+        ("execution.NumPyExecution", "side_by_side", ["rolling"]),
+    ],
+    "jax": [
+        ("operations.Jax", "sum max all", ["batch, 10 columns", "targets"]),
+        ("operations.Jax", "matvec inner", ["batch, 10 columns", "gradient"]),
+        ("operations.Jax", "diagonal", ["batch, 10 columns"]),
+        ("kernels.JaxKernels", "cross_products", ["tall", "mid batch", "tall 32", "wide"]),
+        ("kernels.JaxKernels", "residual_products", ["gradient"]),
+        ("kernels.JaxKernels", "block_rows", ["tall 32", "wide"]),
+        ("execution.JaxExecution", "for_each_fit", ["small batch"]),
+        ("execution.JaxExecution", "blocks", ["tall, odd"]),
+        ("execution.JaxExecution", "once", ["small batch", "targets"]),
+    ],
+    "torch": [
+        ("Torch", "matvec inner", ["small batch", "short batch"]),
+        ("TorchKernels", "cross_products", ["small batch", "tall"]),
+        ("TorchKernels", "inverse_cholesky", ["tiny", "mid batch"]),
+        ("TorchExecution", "allocate", ["small batch", "short batch"]),
+    ],
+}
+# For each library: a constant, which is tried at a quarter and at four times its value.
+SIZES = {
+    "numpy": [
+        ("tuning.NUMPY.working_elements", "tall"),
+        ("tuning.NUMPY.row_tile_elements", "predict"),
+        ("tuning.NUMPY.solved_elements", "short batch"),
+        ("tuning.NUMPY.recomputed_elements", "one bad in 1,000"),
+        ("numpy.operations.SMALL_MATRIX", "mid batch"),
+        ("numpy.operations.MANY_FITS", "batch of 100"),
+        ("numpy.operations._SYRK_COLUMNS", "tall 32"),
+        ("numpy.kernels._STACKED_COLUMNS", "mid batch"),
+    ],
+    "jax": [
+        ("tuning.JAX.working_elements", "tall 32"),
+        ("tuning.JAX.whole_elements", "batch of 2,000"),
+        ("tuning.JAX.row_tile_elements", "predict"),
+        ("tuning.JAX.recomputed_elements", "one bad in 1,000"),
+        ("tuning.JAX.blocks_at_once", "tall 32"),
+        ("jax.operations._UNROLLED", "batch, 10 columns"),
+        ("jax.kernels.ENTRYWISE_COLUMNS", "batch of 2,000"),
+        ("jax.kernels.MANY_FITS", "batch of 2,000"),
+        ("jax.kernels._LOOPED_ENTRIES", "batch of 100"),
+        ("jax.kernels._PANEL", "wide"),
+        ("jax.kernels.JaxKernels.fused_columns", "tall"),
+    ],
+    "torch": [
+        ("tuning.TORCH.working_elements", "small batch"),
+        ("tuning.TORCH.solved_elements", "short batch"),
+        ("torch._SMALL_MATRIX", "batch, 10 columns"),
+        ("torch._MANY_FITS", "batch of 2,000"),
+    ],
+}
+
+
+def find(path):
+    return pkgutil.resolve_name(f"normeq._backend.{path}")
+
+
+def prepared(library, workload):
+    """The workload as a call, compiled as things are now."""
+    make, function = WORKLOADS[workload]
+    data = make(np.random.default_rng(0))
+    if library == "jax":
+        import jax
+
+        jax.config.update("jax_enable_x64", True)
+        jax.clear_caches()
+        data = jax.device_put(data)
+        program = jax.jit(function).lower(*data).compile()
+        return lambda: jax.block_until_ready(program(*data))
+    return functools.partial(function, *map(pkgutil.resolve_name(f"{library}.asarray"), data))
+
+
+unchanged = functools.lru_cache(maxsize=4)(prepared)
+
+
+def slowdown(library, workload, change):
+    """The least time within the context `change()`, over the least without, taken in turns."""
+    with change():
+        changed = prepared(library, workload)
+    calls = (unchanged(library, workload), contextlib.nullcontext), (changed, change)
+    number, best = math.ceil(0.02 / timeit.timeit(calls[0][0], number=1)), [math.inf, math.inf]
+    for _ in range(ROUNDS):
+        for i, (call, context) in enumerate(calls):
+            with context():
+                best[i] = min(best[i], timeit.timeit(call, number=number))
+    return f"{best[1] / best[0]:.2f}"
+
+
+def generic_forms(library, owner, names):
+    """The methods that the class would have if it did not define these."""
+    namespace = pkgutil.resolve_name("jax.numpy" if library == "jax" else library)
+    base = owner.__mro__[1]
+    return {n: getattr(base, n, None) or staticmethod(getattr(namespace, n)) for n in names}
+
+
+def main(library):
+    print_header(f"{library}: without", "workload", "time")
+    for path, names, workloads in TUNED[library]:
+        owner = find(f"{library}.{path}")
+        forms = generic_forms(library, owner, names.split())
+        for workload in workloads:
+            change = functools.partial(mock.patch.multiple, owner, **forms)
+            print_row(names, workload, slowdown(library, workload, change))
+    print_header(f"{library}: size", "workload", "a quarter", "four times")
+    for path, workload in SIZES[library]:
+        owner, _, name = path.rpartition(".")
+        values = find(path) // 4, find(path) * 4
+        changes = (functools.partial(mock.patch.object, find(owner), name, v) for v in values)
+        print_row(name, workload, *(slowdown(library, workload, change) for change in changes))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for library in chosen(parser_for(__doc__), list(TUNED)).names:
+        main(library)
