@@ -10,7 +10,7 @@ and the fit without the row would leave its residual 1 / (1 - h) times as large.
 import math
 from typing import Generic, NamedTuple
 
-from ..._backend import Array, Backend
+from ..._backend import Backend
 from ..arithmetic.rounding import promise
 from ..arithmetic.status import has_failed
 from ..data.problems import Block
