@@ -1,11 +1,9 @@
-"""From whatever the caller holds to real arrays of one library."""
+"""Conversion of the arguments to real arrays of one library, with a record of what it rounded."""
 
 import decimal
 import functools
-import itertools
 import math
 import numbers
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,6 +12,13 @@ import numpy as np
 
 from .._backend import NUMPY, Array, Backend, DType, backend_of
 from .._core.arithmetic.rounding import ROUNDING, PerColumn, by_column, per_column
+from .labels import check_indexes as check_indexes
+from .labels import column_labels, library_of
+from .labels import column_names as column_names
+from .labels import columns_differ as columns_differ
+from .labels import is_data_array as is_data_array
+from .labels import row_axis as row_axis
+from .labels import row_index as row_index
 
 _EXACT_INTEGERS = 2.0**53  # Float64 holds every integer up to here.
 _COMPARED_ROWS = 2**16  # A column is compared with its floats this many rows at a time.
@@ -22,6 +27,12 @@ _FLOAT_NAMES = {
     **dict.fromkeys(("float16", "halffloat"), np.float16),
     **dict.fromkeys(("float32", "float"), np.float32),
     **dict.fromkeys(("float64", "double"), np.float64),
+}
+_TYPE_PREFIXES = {  # How NumPy and the frame libraries name the types that are not real numbers.
+    "complex": ("complex",),
+    "text": ("str", "large_str", "bytes"),
+    "dates or durations": ("date", "time", "duration", "period"),
+    "categories": ("categor", "enum", "dictionary"),
 }
 _REMEDIES = {
     "complex": "Fit its real and imaginary parts as separate columns or targets.",
@@ -53,19 +64,13 @@ class Operand(NamedTuple):
     storage: Storage = Storage()
 
 
-class _Axis(NamedTuple):
-    """The labels of one axis of a pandas or xarray object."""
-
-    dimension: Any  # Its name, or None.
-    labels: Any  # A pandas index, or None.
-
-
 def operands(like: Array | None = None, **given: Any) -> tuple[Backend, dict[str, Operand]]:
     """The arguments as arrays of one library. `like` is an array of the fit that they are for."""
     found = {name: operand_of(name, value) for name, value in given.items()}
     paired = {name: value for name, value in given.items() if name != "ridge"}
     if paired:
-        check_indexes(paired, found[next(iter(paired))].values.ndim, is_new=like is not None)
+        design = found[next(iter(paired))].values
+        check_indexes(paired, design.ndim, () if like is None else design.shape)
     arrays = {name: operand.values for name, operand in found.items()}
     if like is not None:
         arrays["the fit"] = like
@@ -73,7 +78,7 @@ def operands(like: Array | None = None, **given: Any) -> tuple[Backend, dict[str
     if not foreign:
         return NUMPY, found
     if len({backend_of(array).namespace for array in foreign.values()}) > 1:
-        seen = ", ".join(f"{name} is from {_library(a)}" for name, a in foreign.items())
+        seen = ", ".join(f"{name} is from {library_of(a)}" for name, a in foreign.items())
         raise TypeError(f"Arrays of two libraries cannot be mixed: {seen}. Convert them to one.")
     host = next(iter(foreign.values()))
     xp = backend_of(*foreign.values())
@@ -114,6 +119,13 @@ def rounding_of(xp: Backend, dtype: DType) -> float:
     return (ROUNDING if info.bits > 16 else 0.5) * float(info.eps)
 
 
+def float_type_of_column(dtype: Any) -> DType | None:
+    """The NumPy type for that of a pandas, polars or pyarrow column, if it holds floats."""
+    # pandas has such names as "Sparse[float32, nan]" and "float[pyarrow]".
+    name = str(dtype).lower().removeprefix("sparse[")
+    return _FLOAT_NAMES.get(name.partition(",")[0].partition("[")[0])
+
+
 def operand_of(name: str, value: Any) -> Operand:
     """One argument as a real array of its own library."""
     if type(value) is np.ndarray and value.dtype.char in "fd":
@@ -131,126 +143,14 @@ def operand_of(name: str, value: Any) -> Operand:
         if backend_of(value).isdtype(value.dtype, "complex floating"):
             raise _not_real(name, "complex")
         return Operand(value)
-    read = _from_frame if _library(value) in _FRAME_LIBRARIES else _from_array_like
+    read = _from_frame if library_of(value) in _FRAME_LIBRARIES else _from_array_like
     operand = read(name, value)
     return _narrowed(operand, np.float64) if operand.values.dtype.itemsize > 8 else operand
 
 
-def is_data_array(value: Any) -> bool:
-    """Whether the value is a `DataArray` or a `Variable` of xarray."""
-    return hasattr(type(value), "dims") and hasattr(type(value), "get_axis_num")
-
-
-def column_names(X: Any) -> tuple[Any, ...] | None:
-    """The labels of a frame's columns, unless they are just their positions."""
-    labels = column_labels(X)
-    return None if labels is None or labels == tuple(range(len(labels))) else labels
-
-
-def column_labels(X: Any) -> tuple[Any, ...] | None:
-    """The labels of a frame's columns, or the text along the last axis of a `DataArray`."""
-    if type(X) is np.ndarray or getattr(X, "ndim", 2) < 2:
-        return None
-    if is_data_array(X):
-        labels = row_index(X, -1)
-        return tuple(labels) if labels is not None and labels.inferred_type == "string" else None
-    labels = getattr(X, "column_names" if _library(X) == "pyarrow" else "columns", None)
-    return None if labels is None else tuple(labels)
-
-
-def columns_differ(a: tuple[Any, ...] | None, b: tuple[Any, ...] | None) -> bool:
-    """Whether two sets of labels contradict each other. None stands for the positions."""
-    if a is not None and b is not None:
-        return a != b
-    labels = a or b or ()
-    positions = tuple(range(len(labels)))
-    return labels != positions and set(labels) == set(positions)
-
-
-def row_axis(design_ndim: int, ndim: int) -> int:
-    """Where the rows are in an argument of `ndim` axes, beside an X of `design_ndim`."""
-    return max(min(design_ndim - 2, ndim - 1), 0)
-
-
-def row_index(value: Any, axis: int) -> Any:
-    """The index of a pandas object, or the coordinates along an axis of a `DataArray`, or None."""
-    if is_data_array(value):
-        return getattr(value, "indexes", {}).get(value.dims[axis])
-    return getattr(value, "index", None) if _library(value) == "pandas" else None
-
-
-def check_indexes(given: dict[str, Any], ndim: int | None = None, *, is_new: bool = False) -> None:
-    """Refuse arguments whose labels say that their entries may not correspond.
-
-    The first argument is the design, of `ndim` axes. If the rows are new to a fit, the others
-    may have batch axes that the design lacks.
-    """
-    if all(type(value) is np.ndarray for value in given.values()):
-        return
-    (first, X), *others = given.items()
-    ndim = getattr(X, "ndim", None) if ndim is None else ndim
-    # Each argument's axes, by their distance from its rows. The columns of X pair with nothing.
-    axes = {first: _axes(X, row_axis(ndim or 0, ndim or 0))}
-    axes[first].pop(1, None)
-    for name, value in others:
-        axes[name] = _axes(value, _rows_in(value, X, ndim, is_new) if is_data_array(value) else 0)
-    for (a, of_a), (b, of_b) in itertools.combinations(axes.items(), 2):
-        for place in sorted(of_a.keys() & of_b.keys(), key=abs):
-            _check_axes(a, b, of_a[place], of_b[place], "entries" if place else "rows")
-    targets, weights = (column_labels(given.get(name)) for name in ("y", "weights"))
-    if targets and weights and targets != weights and set(targets) == set(weights):
-        raise ValueError(
-            f"weights has the columns {weights}, but those of y are {targets}. Select them in "
-            "one order."
-        )
-
-
-def _rows_in(array: Any, X: Any, design_ndim: int | None, is_new: bool) -> int:
-    """The axis of a `DataArray` that is paired with the rows of X."""
-    if design_ndim is None:
-        design_ndim = np.ndim(X.values if isinstance(X, Operand) else X)
-    least = row_axis(design_ndim, array.ndim)
-    if not is_new or not design_ndim:
-        return least
-    own = row_axis(design_ndim, design_ndim)
-    n = np.shape(X.values if isinstance(X, Operand) else X)[own]
-    places = [i for i in range(least, array.ndim) if array.shape[i] == n]
-    named = [i for i in places if is_data_array(X) and array.dims[i] == X.dims[own]]
-    return (*named, *places, least)[0]
-
-
-def _axes(value: Any, rows: int) -> dict[int, _Axis]:
-    """The labelled axes, by their distance from that of the rows."""
-    if not is_data_array(value):
-        index = row_index(value, rows)
-        return {} if index is None else {0: _Axis(None, index)}
-    return {
-        # xarray calls axes that were given no name dim_0, dim_1 and so on.
-        i - rows: _Axis(None if re.fullmatch(r"dim_\d+", str(dim)) else dim, row_index(value, i))
-        for i, dim in enumerate(value.dims)
-        if i == rows or value.shape[i] != 1  # An axis of size 1 broadcasts.
-    }
-
-
-def _check_axes(a: str, b: str, of_a: _Axis, of_b: _Axis, things: str) -> None:
-    if None not in (of_a.dimension, of_b.dimension) and of_a.dimension != of_b.dimension:
-        raise ValueError(
-            f"The dimension {of_a.dimension!r} of {a} would be paired with {of_b.dimension!r} of "
-            f"{b}. Transpose or rename them, or pass .data to pair {things} by position."
-        )
-    if of_a.labels is not None and of_b.labels is not None and not of_a.labels.equals(of_b.labels):
-        dimension = of_a.dimension or of_b.dimension
-        along = "" if dimension is None else f" along {dimension!r}"
-        raise ValueError(
-            f"{a} and {b} have different indexes{along}, so their {things} may not correspond. "
-            f"Align them, or pass {'.data' if along else '.to_numpy()'} on "
-            f"{a if of_a.dimension else b} to pair {things} by position."
-        )
-
-
 def _refuse_unloaded(name: str, value: Any) -> None:
     """Refuse what only describes data, or holds several arrays."""
-    library, kind = _library(value), type(value)
+    library, kind = library_of(value), type(value)
     if hasattr(kind, "data_vars"):
         raise TypeError(
             f"{name} is a Dataset. Pass one of its variables, or stack them as columns with "
@@ -285,9 +185,8 @@ def _as_numpy(name: str, value: Any) -> tuple[Array, Array | None]:
     if array.dtype.kind == "O":
         array = _from_objects(name, array)
     if array.dtype.kind not in "biuf":
-        kinds = dict.fromkeys("SUT", "text") | dict.fromkeys("Mm", "dates or durations")
-        kind = (kinds | {"c": "complex"}).get(array.dtype.kind, "objects that are not numbers")
-        raise _not_real(name, kind)
+        _check_type(name, array.dtype.name)
+        raise _not_real(name, "objects that are not numbers")
     return array, mask
 
 
@@ -305,47 +204,35 @@ def _from_array_like(name: str, value: Any) -> Operand:
 
 def _from_frame(name: str, value: Any) -> Operand:
     """A frame or a series as one array, with a record of the types that its columns had."""
-    library, is_frame = _library(value), hasattr(type(value), "columns")
-    if not is_frame:
-        columns = [(None, value.type if library == "pyarrow" else value.dtype)]
-    elif library == "pyarrow":
-        columns = [(field.name, field.type) for field in value.schema]
+    is_arrow, is_frame = library_of(value) == "pyarrow", hasattr(type(value), "columns")
+    if is_frame:
+        types = [str(dtype) for dtype in (value.schema.types if is_arrow else value.dtypes)]
+        for label, dtype in zip(column_labels(value) or (), types, strict=True):
+            _check_type(f"Column {label!r} of {name}", dtype)
     else:
-        columns = list(zip(value.columns, value.dtypes, strict=True))
-    floats = [
-        _float_type_of_column(f"Column {label!r} of {name}" if is_frame else name, dtype)
-        for label, dtype in columns
-    ]
+        types = [str(value.type if is_arrow else value.dtype)]
+        _check_type(name, types[0])
     array, _ = _as_numpy(name, value)
     if array.dtype.kind != "f" or not array.size or array.ndim != 1 + is_frame:
         return Operand(array)
-
-    def column(j: int) -> Any:
-        if not is_frame:
-            return value
-        if library == "pandas":
-            return value.iloc[:, j]
-        return value.column(j) if library == "pyarrow" else value.to_series(j)
-
-    limits: PerColumn = math.inf
-    if None in floats:
-        table = array.reshape(len(array), -1)
-        limits = _exact_below_by_column(table, lambda j: floats[j] is None and _rounds(column(j)))
+    floats = [float_type_of_column(dtype) for dtype in types]
     stored = per_column(0.0 if t is None else rounding_of(NUMPY, np.dtype(t)) for t in floats)
+
+    def was_rounded(j: int) -> bool:
+        cells, column = getattr(value, "iloc", value), j if is_arrow else np.s_[:, j]
+        return floats[j] is None and _rounds(cells[column] if is_frame else value)
+
+    table = array.reshape(len(array), -1)
+    limits = _exact_below_by_column(table, was_rounded) if None in floats else math.inf
     return Operand(array, None, Storage(limits, stored))
 
 
-def _float_type_of_column(where: str, dtype: Any) -> DType | None:
-    """The NumPy type of a column of floats. Refuse one that would turn into numbers silently."""
-    kind = str(dtype).lower()
-    if kind.startswith(("categor", "enum", "dictionary")):
-        raise _not_real(where, "categories")
-    if kind.startswith(("date", "time", "duration", "period")):
-        raise _not_real(where, "dates or durations")
-    if kind.startswith(("str", "large_str")):
-        raise _not_real(where, "text")
-    # pandas has such names as "Sparse[float32, nan]" and "float[pyarrow]".
-    return _FLOAT_NAMES.get(kind.removeprefix("sparse[").partition(",")[0].partition("[")[0])
+def _check_type(name: str, type_name: str) -> None:
+    """Refuse a type that does not hold real numbers, even if NumPy would convert it to them."""
+    type_name = type_name.lower()
+    for kind, prefixes in _TYPE_PREFIXES.items():
+        if type_name.startswith(prefixes):
+            raise _not_real(name, kind)
 
 
 def _exact_below_by_column(table: Array, was_rounded: Callable[[int], bool]) -> PerColumn:
@@ -366,7 +253,7 @@ def _rounds(column: Any) -> bool:
         if values.dtype.kind in "iu":
             is_rounded = _narrowed(Operand(values), np.float64).storage.exact_below != math.inf
         else:  # With nulls, `values` is rounded already.
-            cells = part.to_pylist() if _library(part) == "pyarrow" else part
+            cells = part.to_pylist() if library_of(part) == "pyarrow" else part
             is_rounded = any(map(_is_rounded, cells))
         if is_rounded:
             return True
@@ -374,6 +261,7 @@ def _rounds(column: Any) -> bool:
 
 
 def _is_rounded(value: Any) -> bool:
+    """Whether a value is a large, exact number that float64 cannot hold."""
     if isinstance(value, np.integer):
         value = int(value)  # NumPy would compare it with a float as a float.
     if not isinstance(value, numbers.Rational | decimal.Decimal):
@@ -417,12 +305,12 @@ def _moved(xp: Backend, name: str, operand: Operand, host: Array) -> Operand:
     if source.kind != "b":
         has_float64 = "float64" in xp.__array_namespace_info__().dtypes(device=xp.device(host))
         if source.kind == "f":
-            is_wide = source.itemsize == 8 and has_float64
+            is_float64 = source.itemsize == 8 and has_float64
         else:
-            is_wide = xp.default_dtype("real floating", host) == xp.float64
+            is_float64 = xp.default_dtype("real floating", host) == xp.float64
         if name == "weights" and source.kind == "f" and source.itemsize > 2 and not has_float64:
             operand = _clamped(operand)
-        operand = _narrowed(operand, np.float64 if is_wide else np.float32)
+        operand = _narrowed(operand, np.float64 if is_float64 else np.float32)
     values, mask = (
         a if a is None else xp.asarray(np.array(a), device=xp.device(host)) for a in operand[:2]
     )
@@ -459,7 +347,3 @@ def _narrowed(operand: Operand, dtype: DType) -> Operand:
 def _not_real(name: str, kind: str) -> NotRealError:
     verb = "is" if kind == "complex" else "holds"
     return NotRealError(f"{name} {verb} {kind}, where real numbers are needed. {_REMEDIES[kind]}")
-
-
-def _library(value: Any) -> str:
-    return type(value).__module__.partition(".")[0].removesuffix("lib")

@@ -9,8 +9,9 @@ import numpy as np
 from .._backend import Array, Backend, backend_of
 from .._core.data.passes import AT_ONCE
 from .._core.data.rows import Rows
-from .arrays import NotRealError, check_indexes, operand_of
+from .arrays import NotRealError, operand_of
 from .covariance import Cluster, NeweyWest
+from .labels import check_indexes
 from .limits import check_lags
 from .shapes import broadcasts, without
 
@@ -20,7 +21,7 @@ _FIRST_TIMES = 1024  # Two close periods are usually among these, which spares s
 def read_codes(
     xp: Backend, name: str, given: Any, X: Any, like: Array, *, relative: bool = False
 ) -> Array:
-    """Integers in the library of `like`. A missing one is -1. `relative` counts from the least."""
+    """Codes as integers in the library of `like`, -1 if missing. If `relative`, the least is 0."""
     check_indexes({"X": X, name: given})
     try:
         values, mask, storage = operand_of(name, given)
@@ -31,8 +32,8 @@ def read_codes(
         ) from error
     integer = xp.default_dtype("integral", like)
     if not isinstance(values, np.ndarray):
-        own = backend_of(values)
-        if own.namespace is xp.namespace:
+        source = backend_of(values)
+        if source.namespace is xp.namespace:
             if not xp.isdtype(values.dtype, ("integral", "bool")):
                 raise TypeError(f"{name} must hold integers, not {values.dtype}.")
             may_overflow = relative or xp.isdtype(values.dtype, "unsigned integer")
@@ -41,14 +42,14 @@ def read_codes(
                 codes = xp.astype(values, integer)
                 is_shifted = relative and math.prod(values.shape)
                 return codes - xp.astype(xp.min(values), integer) if is_shifted else codes
-        values = own.to_numpy(values)
+        values = source.to_numpy(values)
     is_missing = np.isnan(values) | (False if mask is None else mask)
     known = values[~is_missing]
     if values.dtype.kind == "f" and not (np.isfinite(known) & (known == np.round(known))).all():
         raise TypeError(f"{name} must hold integers, and some of its values are not whole.")
     least = int(known.min()) if relative and known.size else 0
-    reach = max(int(known.max()) - least, least - int(known.min())) if known.size else 0
-    if reach > xp.iinfo(integer).max or storage.exact_below != math.inf:
+    largest = max(int(known.max()) - least, least - int(known.min())) if known.size else 0
+    if largest > xp.iinfo(integer).max or storage.exact_below != math.inf:
         raise ValueError(f"{name} is too large for {integer}. Number its values from 0.")
     if values.dtype.kind == "f":
         values = np.where(is_missing, -1, values.astype(float) - least).astype(np.int64)
@@ -70,11 +71,8 @@ def with_key(xp: Backend, rows: Rows, cov: Any, X: Any) -> Rows:
         return rows
     shape = (1,) * (rows.x.ndim - 2) + tuple(key.shape) if key.ndim == 1 else tuple(key.shape)
     full = (*rows.shape[:-1], rows.n)
-    if (
-        not broadcasts(shape, full)
-        or any(a > max(b, 1) for a, b in zip(shape, full, strict=True))
-        or shape[-1] != rows.n
-    ):
+    is_larger = any(a > max(b, 1) for a, b in zip(shape, full, strict=False))
+    if not broadcasts(shape, full) or is_larger or shape[-1] != rows.n:
         options = " or ".join(map(str, dict.fromkeys([(rows.n,), full])))
         raise ValueError(
             f"{name} has shape {tuple(key.shape)}. Give one for each row, in shape {options}."
@@ -89,10 +87,10 @@ def check_time(xp: Backend, rows: Rows, cov: Any) -> None:
         return
     # Under `jit` the key is traced even if the times that it was made of are known.
     time, mask, _ = operand_of("time", cov.time)
-    own = backend_of(time)
-    if own.is_traced(time):
+    source = backend_of(time)
+    if source.is_traced(time):
         return
-    time, counts = own.to_numpy(time), np.asarray(True if mask is None else ~mask)
+    time, counts = source.to_numpy(time), np.asarray(True if mask is None else ~mask)
     if (is_present := _present(xp, rows)) is not None:
         counts = counts & xp.to_numpy(xp.any(is_present, axis=-1))
     time, counts = np.broadcast_arrays(time, counts)
@@ -137,9 +135,8 @@ def read_groups(
                 "Give n_groups: the codes are being traced, so it cannot be read off them."
             )
         count = max(int(xp.to_numpy(codes).max(initial=-1)) + 1, 0)
-    _within_range(
-        xp, rows, "groups", xp.reshape(codes, (*[1] * (rows.x.ndim - 2), rows.n, 1)), count
-    )
+    as_column = xp.reshape(codes, (*[1] * (rows.x.ndim - 2), rows.n, 1))
+    _within_range(xp, rows, "groups", as_column, count)
     return codes, count
 
 
@@ -152,9 +149,8 @@ def _within_range(xp: Backend, rows: Rows, name: str, codes: Array, limit: int |
         return replace(rows, w=w)
     if not xp.may_be_any(outside):
         return rows
-    if (is_present := _present(xp, rows)) is not None:
-        outside = outside & is_present
-    if not xp.may_be_any(outside):
+    is_present = _present(xp, rows)
+    if is_present is not None and not xp.may_be_any(outside := outside & is_present):
         return rows
     values, row = xp.to_numpy(codes), np.argwhere(xp.to_numpy(outside))[0]
     value = values[tuple(np.minimum(row, np.subtract(values.shape, 1)))]

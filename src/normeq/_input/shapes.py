@@ -1,4 +1,4 @@
-"""The shapes of the data, checked once."""
+"""The shapes of X, y and the weights: checked once, and given the axes that the core expects."""
 
 import math
 from collections.abc import Callable
@@ -10,16 +10,8 @@ from .._core.arithmetic.rounding import PerColumn
 from .._core.data.rows import Rows
 from .._core.solve.casting import Cast
 from .._core.solve.solution import LinearModel
-from .arrays import (
-    Operand,
-    column_labels,
-    column_names,
-    columns_differ,
-    exact_below,
-    float_type,
-    operands,
-    rounding,
-)
+from .arrays import Operand, exact_below, float_type, operands, rounding
+from .labels import check_column_names
 from .limits import check_columns, check_ridges
 
 
@@ -66,7 +58,7 @@ def read_data(
     seen = {name: tuple(operand.values.shape) for name, operand in given.items()}
     x_shape = _design_shape(seen["X"]) if fitted is None else _new_shape(X, seen["X"], fitted)
     if fitted is not None and fitted.targets:
-        _check_names("y", y, fitted.target_names)
+        check_column_names("y", y, fitted.target_names)
     y_shape, targets = _target_shape(seen, x_shape, fitted)
     x, y = _reshaped(xp, given["X"], x_shape), _reshaped(xp, given["y"], y_shape)
     w = Operand(None)
@@ -129,18 +121,8 @@ def _over_targets(choose: Callable[[tuple[float, ...]], float], values: PerColum
     return choose(values) if isinstance(values, tuple) else values
 
 
-def _check_names(name: str, value: Any, fitted: tuple[Any, ...] | None) -> None:
-    """Refuse a frame whose columns are not those that were fitted."""
-    if (names := column_labels(value)) and columns_differ(column_names(value), fitted):
-        fitted = fitted or tuple(range(len(names)))
-        raise ValueError(
-            f"{name} has the columns {names}, but the fit's are {fitted}. Select those, in "
-            "that order, or pass .to_numpy() to go by position."
-        )
-
-
 def _has_gaps(xp: Backend, y: Array) -> bool:
-    """Where there are gaps, the first row mostly has some, which spares a look at the rest."""
+    """Whether y may hold NaN. If so, its first row mostly does, which spares reading the rest."""
     return xp.isdtype(y.dtype, "real floating") and any(
         xp.may_be_any(xp.execution.run(_holds_nan, part)) for part in (y[..., :1, :], y)
     )
@@ -174,7 +156,7 @@ def _zeros_for_y(xp: Backend, x: Array) -> Array:
 
 
 def _design_shape(shape: Shape) -> Shape:
-    """`(*batch, n, k)`."""
+    """The shape of X as `(*batch, n, k)`."""
     if not shape:
         raise ValueError("X is a single number; it needs an axis of rows.")
     shape = shape if len(shape) > 1 else (*shape, 1)
@@ -183,8 +165,8 @@ def _design_shape(shape: Shape) -> Shape:
 
 
 def _new_shape(X: Any, shape: Shape, fitted: Expected) -> Shape:
-    """`(*batch, q, k)`. One fit also takes a batch of rows."""
-    _check_names("X", X, fitted.columns)
+    """The shape of a new X as `(*batch, q, k)`. A single fit also takes a batch of rows."""
+    check_column_names("X", X, fitted.columns)
     batch, k = fitted.batch, fitted.k
     full = (*shape, 1) if len(shape) == 1 and k == 1 else shape
     full = (1,) * (len(batch) + 2 - len(full)) + full if len(full) > 1 else full
@@ -196,7 +178,7 @@ def _new_shape(X: Any, shape: Shape, fitted: Expected) -> Shape:
 
 
 def _target_shape(seen: dict[str, Shape], x: Shape, fitted: Expected | None) -> tuple[Shape, Shape]:
-    """`(*batch, n, targets)`, and the axes that the targets came in."""
+    """The shape of y as `(*batch, n, targets)`, and the axes that the targets came in."""
     y = seen["y"]
     axes = len(x) - 1 + (0 if fitted is None else len(fitted.targets))
     full = (1,) * (axes - len(y)) + y if len(y) == 1 or fitted is not None else y
@@ -226,19 +208,19 @@ def _y_advice(x: Shape, y: Shape) -> str:
 
 
 def _weight_shape(seen: dict[str, Shape], x: Shape, y: Shape, targets: Shape) -> Shape:
-    """`(*batch, n, 1 or targets)`."""
+    """The shape of the weights as `(*batch, n, 1 or targets)`."""
     w, n = seen["weights"], x[-2]
     added = len(x) - 2 if len(w) == 1 else len(y) - 1 + len(targets) - len(seen["y"])
     full = (1,) * (added if len(w) == 1 or len(seen["y"]) > 1 else 0) + w
-    rows, own = full[: len(x) - 1], full[len(x) - 1 :]
+    rows, rest = full[: len(x) - 1], full[len(x) - 1 :]
     matches = rows[-1:] == (n,) and broadcasts(rows, x[:-1]) and broadcasts(rows, y[:-1])
-    if not matches or own not in ((), targets, (1,) * len(targets)):
+    if not matches or rest not in ((), targets, (1,) * len(targets)):
         options = " or ".join(map(str, dict.fromkeys([(n,), x[:-1], seen["y"]])))
         raise ValueError(
             f"weights has shape {w}, but X has shape {seen['X']} and y has shape {seen['y']}. "
             f"Give one weight for each row, in shape {options}."
         )
-    return (*rows, math.prod(own))
+    return (*rows, math.prod(rest))
 
 
 def _reshaped(xp: Backend, operand: Operand, shape: Shape) -> Operand:

@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 
 from .._backend import NUMPY, Array
-from .._input.arrays import rounding_of
+from .._input.arrays import float_type_of_column, rounding_of
 from ._text import check_is_not_unparsed
-from ._values import categorical
+from ._values import categorical, spread
 
 _EXACT_INTEGERS = 2**53
+_TIME_OBJECTS = ("date", "datetime", "timedelta", "period")  # As pandas infers them.
 _UNROUNDED = 2**20  # Rounding a float32 this small would hardly leave every value whole.
 
 
@@ -51,7 +52,7 @@ class Columns:
         return is_complete
 
     def values(self, name: Hashable, rows: Array) -> Array:
-        """The values in these rows, none of which is null."""
+        """A column's values in these rows, none of which is null."""
         column = self.series(name)
         return np.asarray((column if rows.all() else column[np.flatnonzero(rows)]).to_numpy())
 
@@ -70,12 +71,12 @@ class Columns:
         if column.dtype == nw.Date:
             values = values.astype("datetime64[D]").astype(object)
         elif column.dtype == nw.Datetime:
-            values = _temporal(column, values, known[known])
+            values = _temporal(column, values)
         try:
             found = categorical(values, _categories(column))
         except TypeError:
             raise TypeError(f"Column {name!r} holds lists or records, not single values.") from None
-        return found if known.all() else found.take(_places(known), allow_fill=True)
+        return _with_gaps(found, known)
 
     def variable(self, name: Hashable, *, is_checked: bool = True) -> tuple[pd.Series, Array]:
         """A column for a formula to compute with, and which of its rows are null.
@@ -85,15 +86,14 @@ class Columns:
         """
         column, known = self.series(name), self.complete([name])
         if not known.any():
-            kind = (
-                int if column.dtype.is_integer() else bool if column.dtype == nw.Boolean else float
-            )
-            return _numeric(np.zeros(0, kind), known), ~known
+            kind = bool if column.dtype == nw.Boolean else float
+            return _numeric(np.zeros(0, int if column.dtype.is_integer() else kind), known), ~known
         if self.is_categorical(name):
             return pd.Series(self.labels(name)), ~known
         values = self.values(name, known)
-        if column.dtype.is_temporal() or values.dtype.kind in "Mm" or _are_dates(values):
-            return _temporal(column, values, known), ~known
+        is_time = values.dtype.kind in "Mm" or pd.api.types.infer_dtype(values) in _TIME_OBJECTS
+        if is_time or column.dtype.is_temporal():
+            return pd.Series(_with_gaps(_temporal(column, values).array, known)), ~known
         if values.dtype.kind in "OUST":
             labels = self.labels(name)
             kinds = numbers.Real | decimal.Decimal | np.bool
@@ -118,14 +118,13 @@ class Columns:
 
     def rounding(self, name: Hashable) -> float:
         """The relative error to allow for in a column of narrow floats, and 0 for any other."""
-        kind = str(self.series(name).to_native().dtype if self.index is not None else "")
-        kind = (kind + str(self.series(name).dtype)).lower()
-        if not (is_half := "float16" in kind or "halffloat" in kind) and "float32" not in kind:
-            return 0.0
-        values = self.values(name, self.complete([name])).astype(float)
-        if not is_half and ((values == np.round(values)) & (np.abs(values) < _UNROUNDED)).all():
-            return 0.0  # Years, counts and dummies are exact, and so are their powers in float64.
-        return rounding_of(NUMPY, np.dtype(np.float16 if is_half else np.float32))
+        native = self.series(name).to_native()
+        kind = float_type_of_column(native.dtype if hasattr(native, "dtype") else native.type)
+        if kind is np.float32:
+            values = self.values(name, self.complete([name])).astype(float)
+            if ((values == np.round(values)) & (np.abs(values) < _UNROUNDED)).all():
+                return 0.0  # Years, counts and dummies are exact, and so are their powers.
+        return rounding_of(NUMPY, np.dtype(kind)) if kind in (np.float16, np.float32) else 0.0
 
     def native(self, names: Sequence[Hashable], rows: Array, new: dict[str, Array]) -> Any:
         """A frame of this library: these rows of some columns, in their types, then new ones."""
@@ -155,6 +154,7 @@ def nearest(name: Hashable, known: Iterable[Hashable]) -> str:
 
 
 def _eager(data: Any) -> Any:
+    """The data as a narwhals frame in memory. Anything else is refused."""
     try:
         frame = nw.from_native(data)
     except TypeError as error:
@@ -191,30 +191,30 @@ def _categories(column: Any) -> pd.CategoricalDtype | None:
     return arrow.to_pandas().dtype if arrow.type.ordered else None
 
 
-def _are_dates(values: Array) -> bool:
-    """Whether these are Python's or pandas' own objects for time."""
-    kinds = ("date", "datetime", "timedelta", "period")
-    return values.dtype == object and pd.api.types.infer_dtype(values) in kinds
-
-
 def _numeric(values: Array, known: Array) -> pd.Series:
     """Numbers or truth values, spread over the rows that are known."""
     kind = {"i": np.int64, "u": np.int64, "O": float}.get(values.dtype.kind, values.dtype)
     values = values.astype(kind, copy=False)
+    values = spread(values, known, np.nan if values.dtype.kind == "f" else 0)
+    is_nullable = values.dtype.kind == "i" and not known.all()
+    return pd.Series(pd.arrays.IntegerArray(values, ~known) if is_nullable else values, copy=False)
+
+
+def _with_gaps(values: Any, known: Array) -> Any:
+    """A pandas array of the known rows' values, with a null put in for each other row."""
     if known.all():
-        return pd.Series(values, copy=False)
-    spread = np.full(len(known), np.nan if values.dtype.kind == "f" else 0, kind)
-    spread[known] = values
-    return pd.Series(pd.arrays.IntegerArray(spread, ~known) if spread.dtype.kind == "i" else spread)
+        return values
+    return values.take(spread(np.arange(len(values)), known), allow_fill=True)
 
 
-def _temporal(column: Any, values: Array, known: Array) -> pd.Series:
+def _temporal(column: Any, values: Array) -> pd.Series:
+    """Dates, times or durations in pandas' own types, and in the column's time zone."""
     series = pd.Series(values)
     if series.dtype == object and pd.api.types.infer_dtype(values) in ("date", "datetime"):
         series = pd.to_datetime(series)
     if (zone := getattr(column.dtype, "time_zone", None)) and series.dt.tz is None:
         series = series.dt.tz_localize("UTC").dt.tz_convert(zone)
-    return pd.Series(series.array.take(_places(known), allow_fill=True))
+    return series
 
 
 def _has_large_integers(values: Array) -> bool:
@@ -223,8 +223,3 @@ def _has_large_integers(values: Array) -> bool:
     return values.dtype == object and any(
         abs(value) > _EXACT_INTEGERS and float(value) != value for value in values
     )
-
-
-def _places(known: Array) -> Array:
-    """Each row's place among those that are known, or -1."""
-    return np.where(known, np.cumsum(known) - 1, -1)

@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import formulaic
@@ -39,16 +39,11 @@ class Side:
         self.levels: dict[Expression, pd.Index] = {}
         self.unfitted: dict[Expression, pd.Index] = {}  # Levels of rows that were all left out.
         self.codings: dict[Expression, Any] = {}  # Formulaic's contrasts.
-        self.names: list[str] = []  # Of the matrix's columns.
-        self.factors_of: list[Sequence[Expression | str]] = []  # The term of each of them.
-
-    @property
-    def columns(self) -> list[Hashable]:
-        """Those of the frame that it reads."""
-        return list(dict.fromkeys(name for f in self.factors for name in f.columns.values()))
+        self.names: list[str] = []  # The name of each column of the matrix.
+        self.factors_of: list[Sequence[Expression | str]] = []  # The term that each is from.
 
     def evaluate(self, timeline: Timeline) -> list[Value]:
-        """Each factor, on the whole frame."""
+        """The value of each factor on the whole frame."""
         return [f.evaluate(timeline, is_factor=f in self.levels) for f in self.factors]
 
     def learn(self, values: Sequence[Value], is_fitted: Array, data: Columns) -> None:
@@ -116,7 +111,7 @@ class Side:
         return matrix
 
     def storage(self, data: Columns) -> Storage:
-        """Each column of the matrix is rounded as coarsely as any column that it was made from."""
+        """The rounding of the matrix's columns: for each, the coarsest of those it is made from."""
         of_factor: dict[Expression | str, float] = {
             factor: max(map(data.rounding, factor.columns.values()), default=0.0)
             for factor in self.factors
@@ -127,14 +122,12 @@ class Side:
 
     def base_levels(self, values: Sequence[Value]) -> dict[Expression, Array | None]:
         """For each factor, the rows that have its base level; None if its coding has no such."""
-        found: dict[Expression, Array | None] = {}
-        for factor, (value, _) in zip(self.factors, values, strict=True):
-            if factor in self.levels:
-                coding = self.codings[factor]
-                found[factor] = None
-                if coding is None or type(coding) is TreatmentContrasts:
-                    levels, base = self.levels[factor], getattr(coding, "base", None)
-                    found[factor] = value.values.isin([base if base in levels else levels[0]])
+        found: dict[Expression, Array | None] = dict.fromkeys(self.levels)
+        for factor, coding in self.codings.items():
+            if coding is None or type(coding) is TreatmentContrasts:
+                labels = values[self.factors.index(factor)].data.values
+                levels, base = self.levels[factor], getattr(coding, "base", None)
+                found[factor] = labels.isin([base if base in levels else levels[0]])
         return found
 
     def _coded(self, factor: Expression, value: Any, rows: Array) -> Any:
@@ -145,8 +138,7 @@ class Side:
                     f"{_subject(factor)} holds text or categories, but it held numbers in the fit."
                 )
             return value
-        if not isinstance(value, Categories):
-            value = Categories(pd.Categorical(value))
+        value = value if isinstance(value, Categories) else Categories(pd.Categorical(value))
         levels, labels = self.levels[factor], value.values
         codes = np.append(levels.get_indexer(labels.categories), -1)[labels.codes]
         if (is_unseen := rows & (codes < 0)).any():

@@ -14,14 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms import TRANSFORMS
 
 from .._backend import Array
-from ._columns import Columns, is_temporal, nearest
+from ._columns import is_temporal
 from ._transforms import SCOPE, Timeline, factor, is_stateful, lag, learns, with_state
 from ._values import (
     Categories,
-    as_double_double,
+    as_float64,
     at_rows,
     has_rows,
     in_numpy_types,
@@ -33,18 +32,18 @@ from ._values import (
 
 # Other methods of a series may read other rows or fill gaps, so their own nulls are what counts.
 _ROWWISE_METHODS = {"astype", "between", "isin", "map", "apply", "eq", "ne", "lt", "le", "gt", "ge"}
+_KEEP_TYPES = {"C", "hashed", *_ROWWISE_METHODS}  # These see their arguments in their own types.
 _TAKE_NAN = ("isnan", "isfinite", "nan", "fmax", "fmin")  # How such NumPy functions' names start.
 # With NumPy's ufuncs for floats, these functions and methods are arithmetic.
 _ARITHMETIC = {"sub", "mul", "div", "truediv", "diff", "pct_change", "exp10", "dot"}
 _ARITHMETIC |= {"sum", "cumsum", "prod", "cumprod", "mean", "var", "std"}
 _BITWISE = ast.BitAnd | ast.BitOr | ast.BitXor | ast.LShift | ast.RShift | ast.Invert
-_OTHER_MODULES = ("pd", "pl", "math", "numpy", "scipy")
 _SHIFTS = ("shift", "diff", "pct_change")
-_SCOPES = ast.Lambda | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+LOCAL_SCOPES = ast.Lambda | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
 class Value(NamedTuple):
-    """What a part of an expression comes to."""
+    """The value of a part of an expression, and the rows in which it is missing."""
 
     data: Any
     is_missing: Array
@@ -56,24 +55,11 @@ class Expression:
     def __init__(self, label: str, tree: ast.expr, columns: dict[str, Hashable]) -> None:
         self.label, self.tree = label, tree
         self.columns = columns  # By their names in the tree.
+        self.is_column = isinstance(tree, ast.Name)
         self.states: dict[str, dict[str, Any]] = {}
 
-    @classmethod
-    def of_column(cls, name: Hashable) -> "Expression":
-        return cls(str(name), ast.Name("column", ast.Load()), {"column": name})
-
-    @classmethod
-    def of_code(cls, label: str, code: str, data: Columns, quoted: dict[str, str]) -> "Expression":
-        """`quoted` gives the column that each placeholder in the code stands for."""
-        resolver = _Resolver(data, quoted)
-        return cls(label, resolver.visit(ast.parse(code, mode="eval").body), resolver.columns)
-
-    @property
-    def is_column(self) -> bool:
-        return isinstance(self.tree, ast.Name)
-
     def evaluate(self, timeline: Timeline, *, is_factor: bool = False) -> Value:
-        """Floats or `Categories`, with nulls in the rows that are missing.
+        """The factor as floats or `Categories`, with nulls in the rows that are missing.
 
         `is_factor` says that the fit found categories here, so any column is read as such.
         """
@@ -84,15 +70,15 @@ class Expression:
         order = None if self.is_column else timeline.order
         with np.errstate(all="ignore"):  # A transform's NaN is a missing value like any other.
             found, is_missing = _Evaluation(self, timeline, order).of(self.tree, is_checked=True)
-        found = self._as_term(with_nulls(found, is_missing), data)
+        found = self._as_term(with_nulls(found, is_missing), data.length)
         found = found if order is None else at_rows(found, np.argsort(order))
         return Value(found, is_null(found, data.length))
 
-    def _as_term(self, value: Any, data: Columns) -> Any:
-        """Floats, `Categories`, or formulaic's own form of several columns."""
+    def _as_term(self, value: Any, count: int) -> Any:
+        """A result as floats, as `Categories`, or in formulaic's own form of several columns."""
         if isinstance(value, bool | int | float | np.number):
-            return np.full(data.length, float(value))
-        if not has_rows(value, data.length):
+            return np.full(count, float(value))
+        if not has_rows(value, count):
             raise ValueError(f"{self.label} does not give one value for each of the frame's rows.")
         if type(value) not in (pd.Series, pd.Categorical, np.ndarray) or value.ndim > 1:
             return value
@@ -111,62 +97,6 @@ class Expression:
         return factor(values)
 
 
-class _Resolver(ast.NodeTransformer):
-    """Gives each column of an expression a name of its own, and refuses what is unknown."""
-
-    def __init__(self, data: Columns, quoted: dict[str, str]) -> None:
-        self.data, self.quoted = data, quoted
-        self.columns: dict[str, Hashable] = {}
-        self.local: set[str] = set()
-
-    def column(self, name: Hashable) -> ast.Name:
-        self.data.series(name)
-        placeholder = f"__column{self.data.names.index(name)}"
-        self.columns[placeholder] = name
-        return ast.Name(placeholder, ast.Load())
-
-    def visit(self, node: ast.AST) -> Any:
-        if isinstance(node, _SCOPES):
-            for part in ast.walk(node):
-                if isinstance(part, ast.arg):
-                    self.local.add(part.arg)
-                elif isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
-                    self.local.add(part.id)
-        return super().visit(node)
-
-    def visit_Name(self, node: ast.Name) -> ast.Name:
-        if node.id in self.local:
-            return node
-        is_column = node.id in self.quoted or node.id in self.data.names or node.id not in SCOPE
-        return self.column(self.quoted.get(node.id, node.id)) if is_column else node
-
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        if (dotted := ast.unparse(node)) in self.data.names:  # As R writes leaf.width.
-            return self.column(dotted)
-        is_module = isinstance(node.value, ast.Name) and node.value.id in ("np", "contr")
-        return node if is_module else self.generic_visit(node)
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        function, name = node.func, ast.unparse(node.func)
-        if name == "Q" and len(node.args) == 1 and isinstance(node.args[0], ast.Constant):
-            return self.column(node.args[0].value)
-        module, _, member = name.rpartition(".")
-        known = dir(SCOPE[module]) if module in ("np", "contr") else [*SCOPE, *self.local]
-        if module in ("", "np", "contr") and member.isidentifier() and member not in known:
-            advice = nearest(member, known if module else TRANSFORMS)
-            raise ValueError(f"The formula calls {name}, which is not a known function.{advice}")
-        if module in _OTHER_MODULES and module not in self.data.names:
-            raise ValueError(
-                f"The formula calls {name}, which is not a known function. Of the modules, only np "
-                "is in scope."
-            )
-        if isinstance(function, ast.Attribute) and module not in ("np", "contr"):
-            self.generic_visit(function)
-        node.args = [self.visit(argument) for argument in node.args]
-        node.keywords = [self.visit(keyword) for keyword in node.keywords]
-        return node
-
-
 class _Evaluation:
     """One expression on one frame, whose rows are taken in `order`."""
 
@@ -177,19 +107,22 @@ class _Evaluation:
 
     def of(self, node: ast.expr, *, is_checked: bool) -> Value:
         """The value of a node. If `is_checked`, columns that would mislead are refused."""
-        data, is_missing = self.in_own_type(node, is_checked)
-        return Value(as_double_double(data) if node in self.operands else data, is_missing)
+        columns = self.expression.columns
+        if isinstance(node, ast.Name) and node.id in columns:
+            found = self.column(columns[node.id], is_checked)
+        elif isinstance(node, ast.Call):
+            found = self.call(node, is_checked)
+        elif isinstance(node, LOCAL_SCOPES):  # It is evaluated whole, with the columns it names.
+            used = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)} & set(columns)
+            found = self.computed(node, {name: self.column(columns[name], False) for name in used})
+        else:
+            found = self.operation(node, is_checked)
+        return Value(as_float64(found.data), found.is_missing) if node in self.operands else found
 
-    def in_own_type(self, node: ast.expr, is_checked: bool) -> Value:
-        if isinstance(node, ast.Name) and node.id in self.expression.columns:
-            return self.column(self.expression.columns[node.id], is_checked)
-        if isinstance(node, ast.Call):
-            return self.call(node, is_checked)
-        if isinstance(node, _SCOPES):
-            used = _names_in(node) & self.expression.columns.keys()
-            parts = {n: self.column(self.expression.columns[n], False) for n in used}
-            return self.computed(node, parts)
-        node, parts = copy.copy(node), {}
+    def operation(self, node: ast.expr, is_checked: bool) -> Value:
+        """The value of any other node: its parts are evaluated first, and replaced by names."""
+        node = copy.copy(node)
+        parts: dict[str, Value] = {}
 
         def bound(part: Any) -> Any:
             if isinstance(part, ast.Starred):
@@ -213,12 +146,11 @@ class _Evaluation:
         return found
 
     def column(self, name: Hashable, is_checked: bool) -> Value:
+        """A column of the frame, with its rows in `order`."""
         values, is_missing = self.data.variable(name, is_checked=is_checked)
-        is_text = isinstance(values.dtype, pd.CategoricalDtype) and not self.data.is_categorical(
-            name
-        )
-        if is_text and not self.expression.is_column:
-            values = values.astype(object)
+        is_coded = isinstance(values.dtype, pd.CategoricalDtype)
+        if is_coded and not (self.data.is_categorical(name) or self.expression.is_column):
+            values = values.astype(object)  # An expression sees text as text.
         if self.order is not None:
             values, is_missing = values.take(self.order), is_missing[self.order]
         return Value(values.reset_index(drop=True), is_missing)
@@ -230,11 +162,16 @@ class _Evaluation:
         return self.result(self.guarded(eval, code, scope), *parts.values())
 
     def call(self, node: ast.Call, is_checked: bool) -> Value:
+        """The value of a call. One that reads other rows, or takes NaN, is shown the nulls."""
         method = node.func.attr if isinstance(node.func, ast.Attribute) else ""
         receiver = self.of(node.func.value if method else node.func, is_checked=False)  # type: ignore[attr-defined]
         is_method = bool(method) and receiver.data is not np and receiver.data is not SCOPE["contr"]
-        if is_method:
-            self.check_method(method, receiver.data)
+        is_shift = method in _SHIFTS and isinstance(receiver.data, pd.Series)
+        if is_shift and (self.timeline.by or self.timeline.order_by is not None):
+            raise ValueError(
+                f"In {self.expression.label}, .{method} knows nothing of by or order_by. Use lag, "
+                "which does, as in lag(x) or I(x - lag(x))."
+            )
         crosses_rows = is_method and method not in _ROWWISE_METHODS and not _is_accessor(node.func)
         takes_nan = receiver.data is np and method.startswith(_TAKE_NAN)
         crosses_rows |= receiver.data is lag or takes_nan
@@ -291,14 +228,6 @@ class _Evaluation:
         found = self.of(node, is_checked=False)
         return Value(with_nulls(*found), found.is_missing)
 
-    def check_method(self, method: str, receiver: Any) -> None:
-        is_series = isinstance(receiver, pd.Series)
-        if method in _SHIFTS and is_series and not self.timeline.is_the_frames_own:
-            raise ValueError(
-                f"In {self.expression.label}, .{method} knows nothing of by or order_by. Use lag, "
-                "which does, as in lag(x) or I(x - lag(x))."
-            )
-
     def result(self, data: Any, *parts: Value) -> Value:
         """A value that lacks its own null rows, and those of its parts."""
         is_missing = is_null(data, self.count)
@@ -323,9 +252,7 @@ def _operands(node: ast.AST) -> Iterator[ast.AST]:
     """The operands of all arithmetic whose result is not compared, converted or made a level."""
     name = _called(node)
     is_bitwise = isinstance(getattr(node, "op", None), _BITWISE)
-    if is_bitwise or isinstance(node, ast.Compare | ast.Subscript):
-        return
-    if name in ("C", "hashed", *_ROWWISE_METHODS):
+    if is_bitwise or isinstance(node, ast.Compare | ast.Subscript) or name in _KEEP_TYPES:
         return
     ufunc = vars(np).get(name)
     gives_floats = isinstance(ufunc, np.ufunc) and any("->d" in types for types in ufunc.types)
@@ -340,10 +267,9 @@ def _operands(node: ast.AST) -> Iterator[ast.AST]:
 def _three_valued(found: Value, decisive: bool, *parts: Value) -> Value:
     """True or anything is true, and false and anything is false, even if that is missing."""
     is_missing = found.is_missing
-    if _is_boolean(found.data):
-        for part in parts:
-            if _is_boolean(part.data):
-                is_missing = is_missing & (part.is_missing | np.asarray(part.data != decisive))
+    for part in parts:
+        if _is_boolean(found.data) and _is_boolean(part.data):
+            is_missing = is_missing & (part.is_missing | np.asarray(part.data != decisive))
     return Value(found.data, is_missing)
 
 
@@ -368,10 +294,6 @@ def _called(node: ast.AST) -> str:
 
 def _is_boolean(data: Any) -> bool:
     return getattr(data, "dtype", None) == np.bool
-
-
-def _names_in(node: ast.AST) -> set[str]:
-    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
 
 
 def _is_accessor(method: ast.expr) -> bool:

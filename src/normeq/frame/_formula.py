@@ -1,5 +1,6 @@
 """From a formula, or from plain names, to the two sides of a model."""
 
+import ast
 import keyword
 import re
 from collections.abc import Hashable, Sequence
@@ -7,13 +8,16 @@ from typing import Any
 
 import formulaic
 from formulaic.errors import FormulaicError
+from formulaic.transforms import TRANSFORMS
 
-from ._columns import Columns
+from ._columns import Columns, nearest
 from ._encoding import Side
-from ._expression import Expression
+from ._expression import LOCAL_SCOPES, Expression
+from ._transforms import SCOPE
 
 _STRING_OR_QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 _INNERMOST = re.compile(r"\([^][(){}]*\)|\[[^][(){}]*\]|\{[^][(){}]*\}")
+_OTHER_MODULES = ("pd", "pl", "math", "numpy", "scipy")
 _PLACEHOLDER = re.compile(r"__quoted\d+__")
 
 
@@ -31,9 +35,7 @@ def from_formula(
             return name
         return placeholders.setdefault(name, f"__quoted{len(placeholders)}__")
 
-    code = _with_chains_braced(_STRING_OR_QUOTED.sub(unquoted, text)) + (
-        "" if has_intercept else " - 1"
-    )
+    code = _with_chains_braced(_STRING_OR_QUOTED.sub(unquoted, text))
     quoted = {placeholder: name for name, placeholder in placeholders.items()}
     available = [n for n in data.own_names if isinstance(n, str) and n not in others]
     context = {"__formulaic_variables_available__": [placeholders.get(n, n) for n in available]}
@@ -42,7 +44,7 @@ def from_formula(
         return _PLACEHOLDER.sub(lambda match: f"`{quoted.get(match[0], match[0])}`", code)
 
     try:
-        formula: Any = formulaic.Formula(code, _context=context)
+        formula: Any = formulaic.Formula(code if has_intercept else f"{code} - 1", _context=context)
     except (FormulaicError, SyntaxError) as error:
         cause = requoted(str(error).partition("\n")[0])
         raise ValueError(f"The formula {text!r} cannot be read: {cause}") from error
@@ -50,18 +52,17 @@ def from_formula(
     if not all(isinstance(side, formulaic.SimpleFormula) for side in sides) or not sides[0]:
         raise ValueError(f'The formula must be like "y ~ a + b", and it is {text!r}.')
 
+    def read(factor: Any) -> Expression | str:
+        if factor.eval_method.value == "python":
+            resolver = _Resolver(data, quoted)
+            tree = resolver.visit(ast.parse(factor.expr, mode="eval").body)
+            return Expression(requoted(factor.expr), tree, resolver.columns)
+        is_column = factor.eval_method.value == "lookup"
+        return _column(data, quoted.get(factor.expr, factor.expr)) if is_column else factor.expr
+
     def side(terms: Any, is_response: bool) -> Side:
-        factors: dict[str, Expression | str] = {}
-        for factor in (factor for term in terms for factor in term.factors):
-            if factor.eval_method.value == "python":
-                label = requoted(factor.expr)
-                factors[factor.expr] = Expression.of_code(label, factor.expr, data, quoted)
-            elif factor.eval_method.value == "lookup":
-                factors[factor.expr] = _column(data, quoted.get(factor.expr, factor.expr))
-            else:
-                factors[factor.expr] = factor.expr
-        products = [[factors[factor.expr] for factor in term.factors] for term in terms]
-        return Side(products, is_response=is_response)
+        factors = {factor.expr: read(factor) for term in terms for factor in term.factors}
+        return Side([[factors[f.expr] for f in t.factors] for t in terms], is_response=is_response)
 
     return side(sides[0], True), side(sides[1], False)
 
@@ -96,5 +97,62 @@ def _with_chains_braced(code: str) -> str:
 
 
 def _column(data: Columns, name: Hashable) -> Expression | str:
+    """The factor that is just this column, which the frame must have."""
     data.series(name)
-    return Expression.of_column(name)
+    return Expression(str(name), ast.Name("column", ast.Load()), {"column": name})
+
+
+class _Resolver(ast.NodeTransformer):
+    """Gives each column of an expression a name of its own, and refuses what is unknown."""
+
+    def __init__(self, data: Columns, quoted: dict[str, str]) -> None:
+        self.data, self.quoted = data, quoted
+        self.columns: dict[str, Hashable] = {}
+        self.local: set[str] = set()
+
+    def column(self, name: Hashable) -> ast.Name:
+        self.data.series(name)
+        placeholder = f"__column{self.data.names.index(name)}"
+        self.columns[placeholder] = name
+        return ast.Name(placeholder, ast.Load())
+
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, LOCAL_SCOPES):
+            for part in ast.walk(node):
+                if isinstance(part, ast.arg):
+                    self.local.add(part.arg)
+                elif isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
+                    self.local.add(part.id)
+        return super().visit(node)
+
+    def visit_Name(self, node: ast.Name) -> ast.Name:
+        if node.id in self.local:
+            return node
+        is_column = node.id in self.quoted or node.id in self.data.names or node.id not in SCOPE
+        return self.column(self.quoted.get(node.id, node.id)) if is_column else node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if (dotted := ast.unparse(node)) in self.data.names:  # As R writes leaf.width.
+            return self.column(dotted)
+        is_module = isinstance(node.value, ast.Name) and node.value.id in ("np", "contr")
+        return node if is_module else self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        function, name = node.func, ast.unparse(node.func)
+        if name == "Q" and len(node.args) == 1 and isinstance(node.args[0], ast.Constant):
+            return self.column(node.args[0].value)
+        module, _, member = name.rpartition(".")
+        known = dir(SCOPE[module]) if module in ("np", "contr") else [*SCOPE, *self.local]
+        if module in ("", "np", "contr") and member.isidentifier() and member not in known:
+            advice = nearest(member, known if module else TRANSFORMS)
+            raise ValueError(f"The formula calls {name}, which is not a known function.{advice}")
+        if module in _OTHER_MODULES and module not in self.data.names:
+            raise ValueError(
+                f"The formula calls {name}, which is not a known function. Of the modules, only np "
+                "is in scope."
+            )
+        if isinstance(function, ast.Attribute) and module not in ("np", "contr"):
+            self.generic_visit(function)
+        node.args = [self.visit(argument) for argument in node.args]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        return node

@@ -9,6 +9,7 @@ import pandas as pd
 from .._backend import Array
 from ._columns import Columns
 from ._text import check_labels
+from ._values import spread
 
 
 class Keys:
@@ -18,20 +19,17 @@ class Keys:
         self.names = list(names)
         known = data.complete(names)
         codes = np.zeros(np.count_nonzero(known), int)
-        self._steps: list[tuple[pd.Index, pd.Index]] = []
+        self._steps: list[tuple[pd.Index, pd.Index]] = []  # A column's values; the codes so far.
         for name in names:
-            own, values = pd.factorize(data.values(name, known), sort=True)
+            column, values = pd.factorize(data.values(name, known), sort=True)
             check_labels(name, values if values.dtype.kind in "OUT" else ())
-            # Numbering the combinations anew after each column keeps them from overflowing.
-            codes, pairs = (
-                pd.factorize(codes * len(values) + own, sort=True)
-                if self._steps
-                else (own, np.arange(len(values)))
-            )
+            if self._steps:  # Numbering the combinations anew keeps the codes from overflowing.
+                codes, pairs = pd.factorize(codes * len(values) + column, sort=True)
+            else:
+                codes, pairs = column, np.arange(len(values))
             self._steps.append((pd.Index(values), pd.Index(pairs)))
         self.count = len(self._steps[-1][1]) if names else 1
-        self.codes = _spread(codes, known)
-        """Each row's combination, or -1 where a key is null."""
+        self.codes = spread(codes, known)  # Each row's combination, or -1 where a key is null.
 
     def example_rows(self) -> Array:
         """One row that has each combination."""
@@ -40,21 +38,19 @@ class Keys:
         return rows[:-1]
 
     def match(self, data: Columns, kind: str) -> Array:
-        """The codes of other rows."""
+        """The codes of another frame's rows. `kind` names a combination in the error."""
         known = data.complete(self.names)
         codes = np.zeros(np.count_nonzero(known), int)
         for name, (values, pairs) in zip(self.names, self._steps, strict=True):
-            own = values.get_indexer(data.values(name, known))
-            codes = np.where(own < 0, -1, pairs.get_indexer(codes * len(values) + own))
+            column = values.get_indexer(data.values(name, known))
+            codes = np.where(column < 0, -1, pairs.get_indexer(codes * len(values) + column))
             if (codes < 0).any():
-                row = np.flatnonzero(known)[np.argmin(codes)]
-                keys = (
-                    f"{key}={data.series(key)[[int(row)]].to_list()[0]!r}" for key in self.names
-                )
+                row = int(np.flatnonzero(known)[np.argmin(codes)])
+                keys = (f"{key}={data.series(key)[[row]].to_list()[0]!r}" for key in self.names)
                 raise ValueError(
                     f"Row {row} is in the {kind} {', '.join(keys)}, which the fit did not see."
                 )
-        return _spread(codes, known)
+        return spread(codes, known)
 
 
 def ranks(data: Columns, order_by: Hashable) -> Array:
@@ -67,11 +63,3 @@ def ranks(data: Columns, order_by: Hashable) -> Array:
             "Parse it to dates or numbers."
         )
     return Keys(data, [order_by]).codes
-
-
-def _spread(codes: Array, known: Array) -> Array:
-    if known.all():
-        return codes
-    spread = np.full(len(known), -1)
-    spread[known] = codes
-    return spread

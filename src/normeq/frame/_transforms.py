@@ -1,6 +1,7 @@
 """Formulaic's transforms, made safe for missing values, groups and windows."""
 
 import builtins
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
@@ -15,21 +16,17 @@ from .._input.limits import MAX_COLUMNS
 from .._input.options import plain_number
 from ._columns import Columns
 from ._keys import Keys, ranks
-from ._values import Categories, at_rows, categorical, is_null, with_nans
+from ._values import Categories, at_rows, categorical, is_null, spread, with_nans
 
 
+@dataclasses.dataclass
 class Timeline:
     """The order of a frame's rows, within its groups."""
 
-    def __init__(
-        self, data: Columns, by: Sequence[Hashable], order_by: Hashable, is_rolling: bool
-    ) -> None:
-        self.data, self.by, self.order_by, self.is_rolling = data, by, order_by, is_rolling
-
-    @property
-    def is_the_frames_own(self) -> bool:
-        """Whether the row before each is simply the one above it."""
-        return not self.by and self.order_by is None
+    data: Columns
+    by: Sequence[Hashable]
+    order_by: Hashable
+    is_rolling: bool
 
     @functools.cached_property
     def order(self) -> Array | None:
@@ -127,7 +124,7 @@ def with_state(
     if not is_known.any():
         return np.full(len(data), np.nan)
     found = function(data[is_known], *args, **options, _state=state)
-    return at_rows(found, np.where(is_known, np.cumsum(is_known) - 1, -1))
+    return at_rows(found, spread(np.arange(np.count_nonzero(is_known)), is_known))
 
 
 def learns(function: Callable[..., Any], *args: Any, **options: Any) -> bool:
@@ -139,12 +136,10 @@ def learns(function: Callable[..., Any], *args: Any, **options: Any) -> bool:
         return not given["raw"]
     if "knots" in given:
         has_bounds = None not in (given["lower_bound"], given["upper_bound"])
-        return (
-            not has_bounds or given["df"] is not None or isinstance(given.get("constraints"), str)
-        )
-    return "center" not in given or any(
-        given.get(a) is True for a in ("center", "scale", "rescale")
-    )
+        is_centred = isinstance(given.get("constraints"), str)
+        return not has_bounds or given["df"] is not None or is_centred
+    asks_for_moments = any(given.get(name) is True for name in ("center", "scale", "rescale"))
+    return "center" not in given or asks_for_moments
 
 
 SCOPE: dict[str, Any] = {

@@ -66,6 +66,15 @@ def at_rows(value: Any, rows: Array) -> Any:
     return _each(taken, value)
 
 
+def spread(values: Array, known: Array, fill: float = -1) -> Array:
+    """The values of the known rows in their places among all rows, with `fill` for the others."""
+    if known.all():
+        return values
+    found = np.full(len(known), fill, values.dtype)
+    found[known] = values
+    return found
+
+
 def with_nulls(value: Any, is_missing: Array) -> Any:
     """The value, with a null in each row that is missing, whatever was computed there."""
     count = len(is_missing)
@@ -80,7 +89,7 @@ def with_nans(value: Any) -> Any:
     return value.astype("Float64").astype(float) if is_nullable else value
 
 
-def as_double_double(value: Any) -> Any:
+def as_float64(value: Any) -> Any:
     """Integers and narrow floats as float64, and any other value as it is."""
     is_numeric = isinstance(value, pd.Series | np.ndarray | np.number) and value.dtype.kind in "iuf"
     return with_nans(value).astype(float) if is_numeric else value
