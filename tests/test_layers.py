@@ -7,6 +7,8 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
+
 import normeq
 
 PACKAGE = Path(normeq.__file__).parent
@@ -57,7 +59,7 @@ def test_there_are_no_import_cycles():
 
 def test_the_core_names_no_array_library():
     used = {name.partition(".")[0] for module in within(*CORE) for name in imports(module)}
-    assert used - sys.stdlib_module_names == {"normeq"}
+    assert used - sys.stdlib_module_names == {"normeq", "typing_extensions"}  # For type checkers.
 
 
 def test_of_the_core_only_data_knows_of_scheduling():
@@ -66,3 +68,16 @@ def test_of_the_core_only_data_knows_of_scheduling():
     ]
     assert knowing
     assert set(knowing) <= set(within("_core.data"))
+
+
+@pytest.mark.parametrize("cls", [normeq.Fit, normeq.Moments])
+def test_only_its_own_module_uses_the_private_members_of_a_result(cls):
+    """The others use `fitted_of`, `layout_of`, `with_names`, `solve_moments` and `sums_of`."""
+    private = {n for n in (*vars(cls), *cls.__annotations__) if re.fullmatch(r"_[a-z_]*[a-z]", n)}
+    assert private
+    for module in set(within(*LAYERS[LAYERS.index("_result") :])) - {cls.__module__}:
+        nodes = list(ast.walk(ast.parse(SOURCES[module])))
+        attributes = (n for n in nodes if isinstance(n, ast.Attribute))
+        used = {n.attr for n in attributes if ast.unparse(n.value) != "self"}
+        used |= {n.arg for n in nodes if isinstance(n, ast.keyword)}  # As in `replace`.
+        assert not used & private, module

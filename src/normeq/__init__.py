@@ -1,7 +1,7 @@
 """Fast, accurate linear regression by the normal equations, on any array library."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING
 
 from ._api.explain import Explanation, explain
 from ._api.fit import fit, fit_groups, fit_rolling
@@ -39,9 +39,15 @@ __all__ = [
     "moments",
 ]
 
+if TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any name.
+    from . import dask as dask
+    from . import frame as frame
+    from . import plot as plot
+    from . import sklearn as sklearn
+else:
 
-def __getattr__(name: str) -> ModuleType:
-    """The optional modules, loaded on first use."""
-    if name not in ("dask", "frame", "plot", "sklearn"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module(f".{name}", __name__)
+    def __getattr__(name):
+        """The optional modules, loaded on first use."""
+        if name not in ("dask", "frame", "plot", "sklearn"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return importlib.import_module(f".{name}", __name__)

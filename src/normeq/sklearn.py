@@ -10,12 +10,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from ._api.streams import Moments, moments
+from ._api.streams import Moments, moments, solve_moments, sums_of
 from ._backend import NUMPY, Array
 from ._core.arithmetic.rounding import PerColumn, per_column
 from ._core.solve.solution import Design, LinearModel
 from ._input.arrays import Operand, Storage, rounding_of
 from ._input.extras import extra
+from ._result.fit import Fit, fitted_of
 from ._result.outcome import warn_of
 
 with extra("sklearn"):
@@ -109,11 +110,10 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         They are computed on first use. A ridge and `tol` do not affect them.
         """
         check_is_fitted(self)
-        fitted = self.result_._fitted
+        fitted = fitted_of(self.result_)
         if not fitted.model.has_inference:
-            fitted = self._moments._fit_quietly(
-                LinearModel(fitted.model.has_intercept), None
-            )._fitted
+            model = LinearModel(fitted.model.has_intercept)
+            fitted = fitted_of(solve_moments(self._moments, model, None))
         return _singular_values(fitted.solution.design)[: self._n_rows].astype(self._dtype)
 
     def _add_rows(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> None:
@@ -159,7 +159,9 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
             raise TypeError("y is sparse. Make it dense first, as with .toarray().")
         if y.dtype.kind not in "biuf":
             y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
-        dtype = np.result_type(X.dtype, y.dtype) if reset else self._moments._core.x_shift.dtype
+        dtype = (
+            np.result_type(X.dtype, y.dtype) if reset else sums_of(self._moments)[0].x_shift.dtype
+        )
         # Floats that are narrower than the moments stay so, to be judged by their own rounding.
         X = X.astype(dtype) if X.dtype.itemsize > dtype.itemsize else X
         stays = y.dtype.kind == "f" and np.result_type(X.dtype, y.dtype) == dtype
@@ -173,17 +175,17 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
             rank_tol=tol * _least_centred_share(total),
             has_ridge=self.ridge is not None,
         )
-        result = total._fit_quietly(model, self.ridge)
-        if result._fitted.solution.design.aliased.any():
-            result = total._fit_quietly(replace(model, minimum_norm=True), self.ridge)
+        result = solve_moments(total, model, self.ridge)
+        if fitted_of(result).solution.design.aliased.any():
+            result = solve_moments(total, replace(model, minimum_norm=True), self.ridge)
 
-        self.result_ = result
+        self.result_: Fit[np.ndarray[Any, np.dtype[Any]]] = result
         self.coef_ = np.array(result.coef, self._dtype)
         self.intercept_ = np.array(result.intercept, self._dtype)[()] if self.fit_intercept else 0.0
-        self.rank_ = int(np.count_nonzero(~result._fitted.solution.design.aliased))
+        self.rank_ = int(np.count_nonzero(~fitted_of(result).solution.design.aliased))
         self._fitted_line = self.coef_.copy(), np.array(self.intercept_)
         self.__dict__.pop("singular_", None)
-        warn_of(NUMPY, result._fitted.solution.status, stacklevel=4)
+        warn_of(fitted_of(result).solution.status, stacklevel=4)
 
     def _has_fitted_line(self) -> bool:
         """Whether `coef_` and `intercept_` still have the values that the last fit gave them."""
@@ -256,10 +258,10 @@ def _least_centred_share(total: Moments) -> float:
     `rank_tol` is a share of the norm with the offset, whereas scikit-learn centres first. Scaled
     by this, it cannot alias a column, such as a timestamp, for its offset alone.
     """
-    m = total._core
+    m, rounding = sums_of(total)
     spread = np.sqrt(np.abs(m.xx.hi.diagonal(0, -2, -1) / m.weight.hi[..., None]))
     norm = np.hypot(spread, m.x_shift + m.x_offset.hi)
-    varies = spread > norm * total._x_rounding
+    varies = spread > norm * rounding
     return float((spread[varies] / norm[varies]).min(initial=1.0))
 
 

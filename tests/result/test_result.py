@@ -74,6 +74,14 @@ def test_selected_targets_are_still_targets():
         fit.select(3)
 
 
+@pytest.mark.parametrize("index", [[], np.zeros(N, bool), slice(0, 0)])
+def test_an_empty_selection_keeps_its_targets(index):
+    X, y = problem(targets=(2,))
+    none = normeq.fit_rolling(X, y, 9).select(index)
+    assert none.shape == (0, 2)
+    assert none.residuals(X[:0, None], y[:0, None]).shape == (0, 1, 2)
+
+
 def test_check_names_the_first_bad_fits(xp):
     X, y = problem(B)
     fit = xp.fit(X, y)

@@ -12,9 +12,9 @@ from .._core.solve.casting import Cast
 from .._input.arrays import Operand, Storage, column_names
 from .._input.limits import check_explained
 from .._input.shapes import read_data
-from .._result.fit import Fit
+from .._result.fit import Fit, fitted_of, term_names
 from .._result.outcome import ADVICE
-from .._result.summary import estimates, term_names
+from .._result.summary import estimates
 from .._result.tables import Report, Table, number
 from .fit import fit as fit_of
 
@@ -37,7 +37,7 @@ class Explanation(Report):
     def __init__(self, fit: Fit, X: Array, y: Array, terms: list[str]) -> None:
         self.design = np.column_stack([np.ones(len(y)), X])
         self.gram, self.moment = self.design.T @ self.design, self.design.T @ y
-        self.beta = estimates(fit)
+        self.beta = estimates(fitted_of(fit))
         self.orthogonality = self.design.T @ fit.residuals(X, y)
         # `inv` itself raises for some singular matrices, and returns noise for others.
         is_singular = fit.aliased.any() or np.linalg.slogdet(self.gram).sign == 0
@@ -97,7 +97,7 @@ def explain(X: Any, y: Any, names: Sequence[Any] | None = None) -> Explanation:
     present = slice(None) if rows.w is None else xp.to_numpy(rows.w)[:, 0]
     x, v = (xp.to_numpy(a)[present].astype(float) for a in (rows.x, rows.y[:, 0]))
     cast = data.cast or Cast(math.inf, math.inf)
-    fit = fit_of(
+    fit: Fit = fit_of(
         Operand(x, None, Storage(cast.x_limit, data.x_rounding)),
         Operand(v, None, Storage(cast.y_limit, data.y_rounding)),
         precision="extended",

@@ -1,10 +1,10 @@
-"""The ways to fit data that is in memory."""
+"""Fits of data in memory. Each reads its arguments, deals out the rows, and calls `_solve`."""
 
 import math
 from dataclasses import replace
 from typing import Any, Literal, Unpack
 
-from .._backend import Array, tree_map
+from .._backend import Array, backend_of, tree_map
 from .._core.data.groups import Codes, grouped
 from .._core.data.problems import RowSource
 from .._core.data.window_rows import WindowRows
@@ -24,25 +24,25 @@ from .._input.limits import (
 )
 from .._input.options import Keywords, Options, read_options
 from .._input.shapes import Data, read_data
-from .._result.fit import Fit
+from .._result.fit import Fit, fitted_of
+from .._result.layout import Layout, with_target_axes
 from .._result.outcome import warn_of
-from .._result.selection import with_target_axes
-from .._result.state import Layout
+from .types import Input, Library
 
 
 def fit(
-    X: Any,
-    y: Any,
+    X: Input[Library],
+    y: Input[Library],
     *,
-    weights: Any = None,
+    weights: Input[Library] | None = None,
     fit_intercept: bool = True,
-    ridge: Any = None,
+    ridge: Input[Library] | None = None,
     missing: Literal["propagate", "drop"] = "propagate",
     singular: Literal["drop", "minimum_norm"] = "drop",
     rank_tol: float | None = None,
     cov: Covariance = "classical",
     precision: Literal["auto", "extended"] = "auto",
-) -> Fit:
+) -> Fit[Library]:
     """Fit one linear regression by least squares, or many at once.
 
     Bad values never raise: they set the `status` of their own fit, and one `FitWarning` says so.
@@ -88,9 +88,36 @@ def fit(
     return _with_warning(plain_fit(X, y, options))
 
 
+def plain_fit(X: Any, y: Any, options: Options) -> Fit:
+    """`fit`, with no warning."""
+    data = _read(X, y, options)
+    check_result(_size(data, options))
+    return _solve(X, y, data, data.rows.with_a_row(data.xp), options, "plain")
+
+
+def _solve(X: Any, y: Any, data: Data, source: RowSource, options: Options, kind: str) -> Fit:
+    """Solve the normal equations of every fit in `source`, and lay the result out as y is."""
+    xp, ridge, axes = data.xp, data.ridge, len(source.shape)
+    if ridge is not None:
+        ridge = xp.reshape(ridge, (*ridge.shape, *[1] * (axes - ridge.ndim)))
+    solver = solve_windows if kind == "rolling" else solve_rows
+    fitted = least_squares(xp, source, data.model_for(options.model), ridge, solver)
+    if data.cast is not None:
+        fitted = replace(fitted, solution=flag_lossy_cast(xp, fitted.solution, data.cast))
+    layout = Layout(
+        len(data.targets), kind, options.missing, column_names(X), column_names(y), data.has_weights
+    )
+    return Fit(with_target_axes(xp, fitted, axes - 1, data.targets), layout)
+
+
 def fit_groups(
-    X: Any, y: Any, groups: Any, *, n_groups: int | None = None, **options: Unpack[Keywords]
-) -> Fit:
+    X: Input[Library],
+    y: Input[Library],
+    groups: Any,
+    *,
+    n_groups: int | None = None,
+    **options: Unpack[Keywords],
+) -> Fit[Library]:
     """Fit one regression to each group of the rows of a table.
 
     Args:
@@ -112,9 +139,36 @@ def fit_groups(
     return _with_warning(grouped_fit(X, y, groups, n_groups, read_options(**options)))
 
 
+def grouped_fit(X: Any, y: Any, groups: Any, n_groups: int | None, options: Options) -> Fit:
+    """`fit_groups`, with no warning."""
+    data = _read(X, y, options)
+    xp, rows = data.xp, data.rows
+    if rows.x.ndim > 2 + _is_path(data):
+        raise ValueError(
+            f"X has shape {tuple(rows.x.shape[_is_path(data) :])}, but fit_groups takes one table, "
+            "of shape (rows, columns). Stack the tables, and give each its own codes."
+        )
+    count = None if n_groups is None else whole_number("n_groups", n_groups, 0)
+    codes, count = read_groups(xp, groups, X, rows, count)
+    size = count * _size(data, options)
+    if n_groups is None:
+        check_not_labels(xp, codes, count, size)
+    check_group_count(count, rows.n)
+    check_result(size)
+    if not rows.n:
+        codes = xp.full((1,), -1, dtype=codes.dtype, device=xp.device(codes))
+    source = grouped(xp, rows.with_a_row(xp), Codes(codes, count))
+    return _solve(X, y, data, source, options, "groups")
+
+
 def fit_rolling(
-    X: Any, y: Any, window: int | None, *, min_obs: int | None = None, **options: Unpack[Keywords]
-) -> Fit:
+    X: Input[Library],
+    y: Input[Library],
+    window: int | None,
+    *,
+    min_obs: int | None = None,
+    **options: Unpack[Keywords],
+) -> Fit[Library]:
     """Fit one regression to the window of rows that ends at each row.
 
     Args:
@@ -135,35 +189,6 @@ def fit_rolling(
         [nan nan 1.5 3. ]
     """
     return _with_warning(*rolling_fit(X, y, window, min_obs, read_options(**options)))
-
-
-def plain_fit(X: Any, y: Any, options: Options) -> Fit:
-    """`fit`, with no warning."""
-    data = _read(X, y, options)
-    check_result(_size(data, options))
-    return _result(X, y, data, data.rows.with_a_row(data.xp), options, "plain")
-
-
-def grouped_fit(X: Any, y: Any, groups: Any, n_groups: int | None, options: Options) -> Fit:
-    """`fit_groups`, with no warning."""
-    data = _read(X, y, options)
-    xp, rows = data.xp, data.rows
-    if rows.x.ndim > 2 + _is_path(data):
-        raise ValueError(
-            f"X has shape {tuple(rows.x.shape[_is_path(data) :])}, but fit_groups takes one table, "
-            "of shape (rows, columns). Stack the tables, and give each its own codes."
-        )
-    count = None if n_groups is None else whole_number("n_groups", n_groups, 0)
-    codes, count = read_groups(xp, groups, X, rows, count)
-    size = count * _size(data, options)
-    if n_groups is None:
-        check_not_labels(xp, codes, count, size)
-    check_group_count(count, rows.n)
-    check_result(size)
-    if not rows.n:
-        codes = xp.full((1,), -1, dtype=codes.dtype, device=xp.device(codes))
-    source = grouped(xp, rows.with_a_row(xp), Codes(codes, count))
-    return _result(X, y, data, source, options, "groups")
 
 
 def rolling_fit(
@@ -187,13 +212,13 @@ def rolling_fit(
     last = xp.reshape(xp.indices(rows.n, rows.x), (*[1] * (rows.x.ndim - 2), rows.n, 1))
     windows = WindowRows(series, last, length, least)
     is_due = xp.reshape(last >= least - 1, (rows.n, *[1] * len(data.targets)))
-    return _result(X, y, data, windows, options, "rolling"), is_due
+    return _solve(X, y, data, windows, options, "rolling"), is_due
 
 
 def _with_warning(result: Fit, is_due: Array | None = None) -> Fit:
     """Warn of the fits that are not `OK`, among those that are due to be."""
-    xp, status = result._xp, result._fitted.solution.status
-    warn_of(xp, status if is_due is None else xp.where(is_due, status, 0), stacklevel=3)
+    status = fitted_of(result).solution.status
+    warn_of(status if is_due is None else backend_of(status).where(is_due, status, 0), stacklevel=3)
     return result
 
 
@@ -217,17 +242,3 @@ def _size(data: Data, options: Options) -> int:
     return ridges * result_bytes(
         data.xp, rows.dtype, rows.k, rows.shape, rows.design_shape, is_robust=is_robust
     )
-
-
-def _result(X: Any, y: Any, data: Data, source: RowSource, options: Options, kind: str) -> Fit:
-    xp, ridge, axes = data.xp, data.ridge, len(source.shape)
-    if ridge is not None:
-        ridge = xp.reshape(ridge, (*ridge.shape, *[1] * (axes - ridge.ndim)))
-    solver = solve_windows if kind == "rolling" else solve_rows
-    fitted = least_squares(xp, source, data.model_for(options.model), ridge, solver)
-    if data.cast is not None:
-        fitted = replace(fitted, solution=flag_lossy_cast(xp, fitted.solution, data.cast))
-    layout = Layout(
-        len(data.targets), kind, options.missing, column_names(X), column_names(y), data.has_weights
-    )
-    return Fit(with_target_axes(xp, fitted, axes - 1, data.targets), layout)

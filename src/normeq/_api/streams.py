@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, Literal, Unpack
+from typing import Any, Generic, Literal, Unpack
 
 import numpy as np
 
 from .._backend import Array, Shape, backend_of, record, register_records, static, tree_map
 from .._core.arithmetic.rounding import PerColumn, by_column
+from .._core.inference.array_type import A
 from .._core.inference.estimates import FittedModel
 from .._core.moments import sums as core
 from .._core.moments.merge import merged
@@ -20,16 +21,16 @@ from .._input.arrays import column_names, columns_differ, operands
 from .._input.limits import check_result, result_bytes
 from .._input.options import Keywords, read_options
 from .._input.shapes import read_data, read_ridge
-from .._result.fit import Fit
+from .._result.fit import Fit, fitted_of
+from .._result.layout import Layout, with_target_axes
 from .._result.outcome import warn_of
-from .._result.selection import with_target_axes
-from .._result.state import Layout
+from .types import Input, Library
 
 _QUIET_SECONDS = 2.0  # A stream that ends sooner shows no bar.
 
 
 @record
-class Moments:
+class Moments(Generic[A]):
     """All that a fit needs of some rows. `a + b` is the same for the rows of both.
 
     It pickles, and can be the carry of `jax.lax.scan`. Make one with `moments`.
@@ -55,7 +56,7 @@ class Moments:
     def __repr__(self) -> str:
         return f"Moments({self._description if hasattr(self._core.status, 'shape') else '...'})"
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: "Moments[A]") -> "Moments[A]":
         if not isinstance(other, Moments):
             return NotImplemented
         if self._description != other._description:
@@ -80,7 +81,7 @@ class Moments:
             _extended=self._extended or other._extended,
         )
 
-    def __radd__(self, other: int) -> "Moments":
+    def __radd__(self, other: int) -> "Moments[A]":
         """`sum` starts from 0."""
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
@@ -90,40 +91,12 @@ class Moments:
         ridge: Any = None,
         singular: Literal["drop", "minimum_norm"] = "drop",
         rank_tol: float | None = None,
-    ) -> Fit:
+    ) -> Fit[A]:
         """The fit of all the rows. The options are those of `normeq.fit`."""
         options = read_options(
             fit_intercept=fit_intercept, ridge=ridge, singular=singular, rank_tol=rank_tol
         )
-        return self._fit(options.model, ridge)
-
-    def _fit(self, model: LinearModel, ridge: Any) -> Fit:
-        fit = self._fit_quietly(model, ridge)
-        warn_of(fit._xp, fit._fitted.solution.status, stacklevel=3, is_stream=True)
-        return fit
-
-    def _fit_quietly(self, model: LinearModel, ridge: Any) -> Fit:
-        """The fit, with no warning of its status."""
-        m, xp = self._core, backend_of(self._core.x_shift)
-        model = replace(model, x_rounding=self._x_rounding, y_rounding=self._y_rounding)
-        if ridge is not None:
-            dtype, k = m.x_shift.dtype, m.x_shift.shape[-1]
-            ridge = read_ridge(xp, operands(m.x_shift, ridge=ridge)[1]["ridge"], dtype)
-            size = result_bytes(xp, dtype, k, m.status.shape, m.count.shape)
-            check_result(math.prod(ridge.shape) * size)
-            m = tree_map(lambda a: a[None, ...], m) if ridge.ndim else m
-            ridge = xp.reshape(ridge, (*ridge.shape, *[1] * (m.status.ndim - ridge.ndim)))
-        solution = solve_merged(xp, m, replace(model, extended=self._extended), ridge)
-        if self._cast is not None:
-            solution = flag_lossy_cast(xp, solution, self._cast)
-        solution = project_to_minimum_norm(xp, solution) if model.minimum_norm else solution
-        fitted = with_target_axes(
-            xp, FittedModel(solution, None, model), m.status.ndim - 1, self._targets
-        )
-        # A carry that is still being traced cannot tell whether it has met weights.
-        has_weights = not xp.is_traced(self._has_weights) and bool(np.any(self._has_weights))
-        names = self._columns, self._target_names
-        return Fit(fitted, Layout(len(self._targets), "plain", self._missing, *names, has_weights))
+        return fit_moments(self, options.model, ridge)
 
     @property
     def _description(self) -> str:
@@ -132,6 +105,42 @@ class Moments:
         targets = f", targets={self._targets}" if self._targets else ""
         columns = shift.shape[-1]
         return f"{shape=}{targets}, {columns=}, dtype={dtype}, missing={self._missing!r}"
+
+
+def fit_moments(total: Moments, model: LinearModel, ridge: Any) -> Fit:
+    """`solve_moments`, with a warning that points at the caller of a public function."""
+    fit = solve_moments(total, model, ridge)
+    warn_of(fitted_of(fit).solution.status, stacklevel=3, is_stream=True)
+    return fit
+
+
+def solve_moments(total: Moments, model: LinearModel, ridge: Any) -> Fit:
+    """The fit of all the rows, with no warning of its status."""
+    m, xp = total._core, backend_of(total._core.x_shift)
+    model = replace(model, x_rounding=total._x_rounding, y_rounding=total._y_rounding)
+    if ridge is not None:
+        dtype, k = m.x_shift.dtype, m.x_shift.shape[-1]
+        ridge = read_ridge(xp, operands(m.x_shift, ridge=ridge)[1]["ridge"], dtype)
+        size = result_bytes(xp, dtype, k, m.status.shape, m.count.shape)
+        check_result(math.prod(ridge.shape) * size)
+        m = tree_map(lambda a: a[None, ...], m) if ridge.ndim else m
+        ridge = xp.reshape(ridge, (*ridge.shape, *[1] * (m.status.ndim - ridge.ndim)))
+    solution = solve_merged(xp, m, replace(model, extended=total._extended), ridge)
+    if total._cast is not None:
+        solution = flag_lossy_cast(xp, solution, total._cast)
+    solution = project_to_minimum_norm(xp, solution) if model.minimum_norm else solution
+    fitted = with_target_axes(
+        xp, FittedModel(solution, None, model), m.status.ndim - 1, total._targets
+    )
+    # A carry that is still being traced cannot tell whether it has met weights.
+    has_weights = not xp.is_traced(total._has_weights) and bool(np.any(total._has_weights))
+    names = total._columns, total._target_names
+    return Fit(fitted, Layout(len(total._targets), "plain", total._missing, *names, has_weights))
+
+
+def sums_of(total: Moments) -> tuple[core.CentredMoments, PerColumn]:
+    """The sums that moments hold, and the rounding of the columns that were summed."""
+    return total._core, total._x_rounding
 
 
 def _shared_names(
@@ -147,13 +156,13 @@ def _shared_names(
 
 
 def moments(
-    X: Any,
-    y: Any,
+    X: Input[Library],
+    y: Input[Library],
     *,
-    weights: Any = None,
+    weights: Input[Library] | None = None,
     missing: Literal["propagate", "drop"] = "propagate",
     precision: Literal["auto", "extended"] = "auto",
-) -> Moments:
+) -> Moments[Library]:
     """Reduce some rows to their `Moments`. The arguments are those of `fit`.
 
     Examples:
@@ -183,8 +192,11 @@ def moments(
 
 
 def fit_chunks(
-    pairs: Iterable[tuple[Any, ...]], *, progress: bool | None = None, **options: Unpack[Keywords]
-) -> Fit:
+    pairs: Iterable[tuple[Input[Library] | None, ...]],
+    *,
+    progress: bool | None = None,
+    **options: Unpack[Keywords],
+) -> Fit[Library]:
     """Fit the rows of all the chunks, holding one chunk at a time.
 
     Args:
@@ -217,4 +229,4 @@ def fit_chunks(
                 raise kind(f"Chunk {number}, counting from 0: {error}") from error
     if total is None:
         raise ValueError("There are no chunks. An iterator that has been read once is empty.")
-    return total._fit(checked.model, checked.ridge)
+    return fit_moments(total, checked.model, checked.ridge)

@@ -1,32 +1,40 @@
-"""`Fit`: the result of fitting."""
+"""`Fit`, the result of fitting, and the functions by which the rest of the package reads one.
 
-import functools
-import math
+A new statistic is a function in `_core/inference` and a property here. The property passes it to
+`statistic`, or to `_infer` if it needs a covariance or is not valid with a ridge.
+"""
+
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Generic, Literal
 
-from .._backend import Array, Backend, record, register_records, tree_map
-from .._core.arithmetic.status import has_failed
-from .._core.data.problems import Block
-from .._core.inference import prediction, statistics
-from .._core.inference.estimates import FittedModel
+from .._backend import Array, Shape, T, backend_of, record, register_records
+from .._core.inference import estimates, statistics, wald
+from .._core.inference.array_type import A
+from .._core.inference.estimates import Coverage, Estimates, FittedModel, Interval
+from .._core.inference.influence import Influence
 from .._core.inference.prediction import Score
-from .._core.solve.solution import LinearModel, Solution
-from .inference import Inference
+from .._core.inference.wald import FTest
+from .._input.arrays import operands
+from .._input.options import check_inference, choice, plain_number
+from . import formulas
+from .layout import Layout
 from .outcome import raise_for, status_counts
-from .pairing import RowFormula
-from .selection import select, selected_names
-from .state import Layout
+from .rows import at_rows, scores
+from .schedule import evaluate, statistic
+from .selection import select
 from .summary import Summary, summarise
+from .tables import printable
 
 
 @record
-class Fit(Inference):
+class Fit(Generic[A]):
     """One fitted regression, or an array of them with shape `S = (*batch, *targets)`.
 
     It is immutable, holds no rows of the data, pickles, and passes through JAX's transforms.
-    There are p terms: the intercept, if any, then the k slopes.
+    There are p terms: the intercept, if any, then the k slopes. Aliased ones are NaN.
+
+    To a type checker it is generic in its arrays, as in `Fit[np.ndarray]` or `Fit[jax.Array]`.
     """
 
     _fitted: FittedModel
@@ -43,8 +51,8 @@ class Fit(Inference):
         if not hasattr(status, "shape"):  # JAX fills pytrees with placeholders.
             return "Fit(...)"
         text = f"Fit(shape={self.shape}, columns={self._fitted.solution.coef.shape[-1]}"
-        if hasattr(status, "__dlpack__") and not self._xp.is_traced(status):
-            counts = status_counts(self._xp, status).items()
+        if hasattr(status, "__dlpack__") and not backend_of(status).is_traced(status):
+            counts = status_counts(status).items()
             names = (
                 f"{count:,} {kind.name}" if self.shape else kind.name for kind, count in counts
             )
@@ -52,66 +60,136 @@ class Fit(Inference):
         return text + ")"
 
     @property
-    def coef(self) -> Array:
+    def shape(self) -> Shape:
+        """`S`: the batch axes, then the target axes."""
+        return tuple(self._fitted.solution.status.shape)
+
+    @property
+    def coef(self) -> A:
         """The slopes, `(*S, k)`. An aliased column's is NaN."""
-        return self._statistic(statistics.coef)
+        return statistic(statistics.coef, self._fitted)
 
     @property
-    def aliased(self) -> Array:
+    def aliased(self) -> A:
         """Which columns the earlier ones explain, `(*S, k)`."""
-        return self._statistic(statistics.aliased)
+        return statistic(statistics.aliased, self._fitted)
 
     @property
-    def intercept(self) -> Array:
+    def intercept(self) -> A:
         """The intercept, or 0 without one."""
-        return self._statistic(statistics.intercept)
+        return statistic(statistics.intercept, self._fitted)
 
     @property
-    def status(self) -> Array:
+    def status(self) -> A:
         """The outcome of each fit, as integers that equal members of `Status`."""
-        return self._statistic(statistics.status)
+        return statistic(statistics.status, self._fitted)
 
     @property
-    def n_obs(self) -> Array:
+    def n_obs(self) -> A:
         """The number of rows that count."""
-        return self._statistic(statistics.n_obs)
+        return statistic(statistics.n_obs, self._fitted)
 
     @property
-    def n_absent(self) -> Array:
+    def n_absent(self) -> A:
         """The number of rows that were missing, masked or of weight 0."""
-        return self._statistic(statistics.n_absent)
+        return statistic(statistics.n_absent, self._fitted)
 
     @property
-    def rank(self) -> Array:
+    def rank(self) -> A:
         """The number of terms fitted, the intercept included; 0 for a failed fit."""
-        return self._statistic(statistics.rank)
+        return statistic(statistics.rank, self._fitted)
 
     @property
-    def df_resid(self) -> Array:
+    def df_resid(self) -> A:
         """The residual degrees of freedom, `n_obs - rank`."""
-        return self._statistic(statistics.df_resid)
+        return statistic(statistics.df_resid, self._fitted)
 
     @property
-    def rss(self) -> Array:
+    def rss(self) -> A:
         """The weighted residual sum of squares."""
-        return self._statistic(statistics.rss)
+        return statistic(statistics.rss, self._fitted)
 
     @property
-    def sigma(self) -> Array:
+    def sigma(self) -> A:
         """The residual standard deviation of a row of weight 1; NaN where `df_resid` is 0."""
-        return self._statistic(statistics.sigma)
+        return statistic(statistics.sigma, self._fitted)
 
     @property
-    def r2(self) -> Array:
+    def r2(self) -> A:
         """R². It is uncentred without an intercept, and NaN where y is constant."""
-        return self._statistic(statistics.r2)
+        return statistic(statistics.r2, self._fitted)
 
     @property
-    def r2_adj(self) -> Array:
+    def r2_adj(self) -> A:
         """R² corrected for the number of terms."""
-        return self._statistic(statistics.r2_adj)
+        return statistic(statistics.r2_adj, self._fitted)
 
-    def predict(self, X: Any, *, groups: Any = None) -> Array:
+    @property
+    def cov(self) -> A:
+        """The covariance matrix of the terms, `(*S, p, p)`. It is made when asked for."""
+        return self._infer(estimates.cov)
+
+    @property
+    def fvalue(self) -> A:
+        """The F statistic for all slopes being 0: the Wald test under the fit's `cov`."""
+        return self._infer(wald.overall).statistic
+
+    @property
+    def f_pvalue(self) -> A:
+        """The p-value of `fvalue`."""
+        return self._infer(wald.overall).pvalue
+
+    @property
+    def loglik(self) -> A:
+        """The Gaussian log-likelihood, as R computes it with weights."""
+        return self._infer(estimates.loglik)
+
+    @property
+    def aic(self) -> A:
+        """Akaike's information criterion. Sigma counts as a parameter."""
+        return self._infer(estimates.aic)
+
+    @property
+    def bic(self) -> A:
+        """The Bayesian information criterion. Sigma counts as a parameter."""
+        return self._infer(estimates.bic)
+
+    @property
+    def vif(self) -> A:
+        """The variance inflation factors, `(*S, k)`. Without an intercept they are uncentred."""
+        return self._infer(estimates.vif)
+
+    def infer(self, level: float = 0.95) -> Estimates[A]:
+        """Each term's estimate, standard error, t test and confidence interval: `(*S, p)` each."""
+        return self._infer(estimates.infer, _coverage(level))
+
+    def t_test(self, contrast: Any, value: Any = 0, level: float = 0.95) -> Estimates[A]:
+        """Test that a combination of the terms has a value. NaN where it is not estimable.
+
+        Args:
+            contrast: `(p,)`, or `(r, p)` for r separate tests.
+            value: A number, or `(r,)`.
+            level: Of the confidence interval.
+
+        Returns:
+            Fields of shape `S`, or `(*S, r)`.
+        """
+        contrast, value = _hypothesis(self._fitted, contrast, value)
+        return self._infer(formulas.t_test, contrast, value, _coverage(level))
+
+    def f_test(self, contrasts: Any, value: Any = 0) -> FTest[A]:
+        """Test that several combinations of the terms all have their values.
+
+        Contrasts that others imply do not count. If one is not estimable, or the values contradict
+        each other, the result is NaN.
+
+        Args:
+            contrasts: `(r, p)`, or `(p,)` for one.
+            value: A number, or `(r,)`.
+        """
+        return self._infer(formulas.f_test, *_hypothesis(self._fitted, contrasts, value))
+
+    def predict(self, X: Any, *, groups: Any = None) -> A:
         """The fitted values at new rows; NaN for a row that is not estimable.
 
         Where a column is aliased, the data cannot tell its effect from that of the columns that
@@ -126,9 +204,9 @@ class Fit(Inference):
         Returns:
             `(*batch, q, *targets)`. For groups or windows, the rows take the place of their axis.
         """
-        return self._at_rows(_PREDICT, (X,), groups)[0]
+        return at_rows(formulas.PREDICT, self._fitted, self._layout, (X,), groups)[0]
 
-    def residuals(self, X: Any, y: Any, *, groups: Any = None) -> Array:
+    def residuals(self, X: Any, y: Any, *, groups: Any = None) -> A:
         """`y - predict(X)`, without the rounding that an offset in y would bring.
 
         Args:
@@ -137,16 +215,67 @@ class Fit(Inference):
                 A frame must have the columns that were fitted, in their order.
             groups: As for `predict`.
         """
-        return self._at_rows(_RESIDUALS, (X, y, None, "propagate"), groups)[0]
+        data = X, y, None, "propagate"
+        return at_rows(formulas.RESIDUALS, self._fitted, self._layout, data, groups)[0]
 
-    def score(self, X: Any, y: Any, weights: Any = None, *, groups: Any = None) -> Score:
+    def score(self, X: Any, y: Any, weights: Any = None, *, groups: Any = None) -> Score[A]:
         """The MAE, MSE and R² of predictions on these rows, each of shape `S`.
 
         The arguments are as for `residuals`. Rows with NaN are treated as the fit's `missing` says.
         The scores are NaN if a row that counts is not estimable.
         """
         self._refuse_rolling("score")
-        return self._score(X, y, weights, groups)
+        return scores(self._fitted, self._layout, (X, y, weights, self._layout.missing), groups)
+
+    def interval(
+        self,
+        X: Any,
+        kind: Literal["confidence", "prediction"] = "confidence",
+        level: float = 0.95,
+        *,
+        groups: Any = None,
+    ) -> Interval[A]:
+        """An interval around each prediction. NaN for a row that is not estimable.
+
+        Args:
+            X: As for `predict`.
+            kind: "confidence" covers the mean at the row. "prediction" covers a new row of
+                weight 1, and needs the classical `cov`.
+            level: The chance that it covers.
+            groups: As for `predict`.
+        """
+        check_inference(self._fitted.model)
+        of_new_row = choice("kind", kind, "confidence", "prediction") == "prediction"
+        if of_new_row and self._fitted.meat is not None:
+            raise ValueError(
+                "A prediction interval needs one variance for all rows, which a robust cov does "
+                'not assume. Fit with cov="classical".'
+            )
+        ends = formulas.RowFormula(formulas.interval, True, (_coverage(level, of_new_row),))
+        return Interval(*at_rows(ends, self._fitted, self._layout, (X,), groups))
+
+    def influence(self, X: Any, y: Any, weights: Any = None, *, groups: Any = None) -> Influence[A]:
+        """Each row's leverage and influence.
+
+        Args:
+            X: The rows that were fitted.
+            y: Their responses. A frame must have the columns that were fitted, in their order.
+            weights: Their weights. A mask may be left out: the rows that counted get the same
+                numbers, but those of the others then mean nothing.
+            groups: As for `predict`.
+
+        Raises:
+            ValueError: If the fit had weights, other than a mask, and none are passed.
+        """
+        check_inference(self._fitted.model)
+        self._refuse_rolling("influence")
+        if weights is None and self._layout.has_weights:
+            raise ValueError(
+                "This fit had weights, and a row's influence depends on its weight. Pass the "
+                "weights that were fitted as weights=."
+            )
+        data = X, y, weights, self._layout.missing
+        return Influence(*at_rows(formulas.INFLUENCE, self._fitted, self._layout, data, groups))
 
     def summary(self, names: Sequence[Any] | None = None) -> Summary:
         """A table for a terminal or a notebook; for many fits, their statuses and quantiles.
@@ -154,58 +283,85 @@ class Fit(Inference):
         Args:
             names: One for each column of X. By default a frame's own, or x1, x2 and so on.
         """
-        return summarise(self, names)
+        return summarise(self._fitted, term_names(self, names))
 
-    def select(self, index: Any) -> "Fit":
+    def select(self, index: Any) -> "Fit[A]":
         """The fits at an index of `S`, by NumPy's rules: `fit.select(fit.r2 > 0.5)`."""
-        xp, layout = self._xp, self._layout
-        fitted, axes = select(xp, self._fitted, self.shape, layout.target_axes, index)
-        names = selected_names(xp, layout.target_names, self.shape, index) if axes == 1 else None
-        return Fit(fitted, replace(layout, target_axes=axes, kind="plain", target_names=names))
+        return Fit(*select(self._fitted, self._layout, index))
 
-    def check(self) -> "Fit":
+    def check(self) -> "Fit[A]":
         """This fit, if every status is `OK`.
 
         Raises:
             FitError: Otherwise. It names the first bad fits.
         """
-        raise_for(self._xp, self._fitted.solution.status)
+        raise_for(self._fitted.solution.status)
         return self
 
-    def _statistic(self, formula: Callable[[Backend, Solution, LinearModel], Array]) -> Array:
-        return self._run(_of_solution(formula))
+    def _infer(self, formula: Callable[..., T], *args: Any) -> T:
+        check_inference(self._fitted.model)
+        return evaluate(formula, self._fitted, *args)
+
+    def _refuse_rolling(self, name: str) -> None:
+        if self._layout.kind == "rolling":
+            raise TypeError(
+                f"A rolling fit has no {name}, as a row is in many windows. "
+                "select() one window's fit, and pass its rows."
+            )
 
 
-@functools.cache
-def _of_solution(
-    formula: Callable[[Backend, Solution, LinearModel], Array],
-) -> Callable[..., Array]:
-    def in_tiles(xp: Backend, fit: FittedModel) -> Array:
-        shape, most = fit.solution.status.shape, xp.tuning.solved_elements / 8
-        if math.prod(shape) <= most:
-            return formula(xp, fit.solution, fit.model)
-        # Temporaries as large as the result would cost more in fresh pages than in arithmetic.
-        axis = shape.index(max(shape))
-        tile = (*shape[:axis], math.ceil(shape[axis] * most / math.prod(shape)), *shape[axis + 1 :])
-        return xp.execution.map_fits(
-            lambda pick: formula(xp, tree_map(pick, fit.solution), fit.model), shape, tile
+def fitted_of(fit: Fit) -> FittedModel:
+    """The solution, the robust meat and the model that a fit holds."""
+    return fit._fitted
+
+
+def layout_of(fit: Fit) -> Layout:
+    """How the fits lie against the data that they were fitted to."""
+    return fit._layout
+
+
+def with_names(fit: Fit, columns: tuple[str, ...] | None, targets: tuple[str, ...] | None) -> Fit:
+    """The fit with the names of its columns, so that its methods refuse a frame with others."""
+    return Fit(fit._fitted, replace(fit._layout, columns=columns, target_names=targets))
+
+
+def term_names(fit: Fit, names: Sequence[Any] | None) -> list[str]:
+    """The name of each term, from those of the columns."""
+    k = fit._fitted.solution.coef.shape[-1]
+    if names is None:
+        names = fit._layout.columns or [f"x{j + 1}" for j in range(k)]
+    names = [names] if isinstance(names, str) else list(names)
+    if len(names) != k:
+        raise ValueError(
+            f"names has {len(names)} entries. Give one for each of the {k} columns of X, "
+            "and none for the intercept."
         )
-
-    return in_tiles
-
-
-def _predict(xp: Backend, fit: FittedModel, block: Block) -> tuple[Array]:
-    lines = prediction.predict(xp, fit.solution, block.x)
-    return (prediction.where_known(xp, fit.solution, fit.model, block, lines),)
+    return ["Intercept"] * fit._fitted.model.has_intercept + list(map(printable, names))
 
 
-def _residuals(xp: Backend, fit: FittedModel, block: Block) -> tuple[Array]:
-    s = fit.solution
-    errors = prediction.residuals(xp, s, block.x, block.y)
-    if xp.may_be_any(failed := has_failed(s.status)):
-        errors = xp.where(failed[..., None], math.nan, errors)
-    return (prediction.where_known(xp, s, fit.model, block, errors),)
+def _hypothesis(fitted: FittedModel, contrast: Any, value: Any) -> Sequence[Array]:
+    """The contrasts and their values, checked, in the library and the float type of the fit."""
+    coef, has_intercept = fitted.solution.coef, fitted.model.has_intercept
+    xp, given = operands(coef, contrast=contrast, value=value)
+    contrast, value = (given[name].values for name in ("contrast", "value"))
+    p, shape = coef.shape[-1] + has_intercept, tuple(contrast.shape)
+    if len(shape) not in (1, 2) or shape[-1] != p or 0 in shape:
+        order = "the intercept, then the slopes" if has_intercept else "the slopes"
+        raise ValueError(
+            f"The contrast has shape {shape}, but it must be ({p},) or (r, {p}): {order}."
+        )
+    if tuple(value.shape) not in ((), shape[:-1]):
+        raise ValueError(
+            f"value has shape {tuple(value.shape)}, but it must be a number, or one for each "
+            f"row of the contrast, which has shape {shape}."
+        )
+    own = backend_of(coef)
+    if xp.namespace is not own.namespace:
+        contrast, value = map(xp.to_numpy, (contrast, value))
+    return [own.astype(a, coef.dtype) for a in (contrast, value)]
 
 
-_PREDICT = RowFormula(_predict, needs_matrices=False)
-_RESIDUALS = RowFormula(_residuals, needs_matrices=False)
+def _coverage(level: Any, of_new_row: bool = False) -> Coverage:
+    if not 0 < plain_number("level", level) < 1:
+        raise ValueError(f"level must be between 0 and 1, as 0.95 is, not {level}.")
+    return Coverage(float(level), of_new_row)

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from .._backend import Array, Backend
+from .._backend import Array, backend_of
 from .._core.arithmetic.status import Status
 
 ADVICE = {
@@ -31,17 +31,19 @@ class FitError(ValueError):
     """Raised by `Fit.check` when a fit's status is not `OK`."""
 
 
-def warn_of(xp: Backend, status: Array, *, stacklevel: int, is_stream: bool = False) -> None:
+def warn_of(status: Array, *, stacklevel: int, is_stream: bool = False) -> None:
     """Give one warning for all the fits that are not `OK`, unless they are being traced."""
+    xp = backend_of(status)
     if not xp.is_traced(status) and xp.may_be_any(status):
-        message = _report(xp, status)
+        message = _report(status)
         if is_stream and xp.may_be_any(status == Status.INACCURATE.value):
             message += ' Chunks that were each healthy may need precision="extended" together.'
         warnings.warn(message, FitWarning, stacklevel=stacklevel + 1)
 
 
-def raise_for(xp: Backend, status: Array) -> None:
+def raise_for(status: Array) -> None:
     """Raise if any fit is not `OK`."""
+    xp = backend_of(status)
     if xp.is_traced(status):
         raise TypeError(
             "check() needs values, and this fit is being traced. "
@@ -49,7 +51,7 @@ def raise_for(xp: Backend, status: Array) -> None:
         )
     if not xp.any(status):
         return
-    message = _report(xp, status)
+    message = _report(status)
     if status.ndim:
         where = xp.nonzero(status)
         first = [
@@ -60,14 +62,14 @@ def raise_for(xp: Backend, status: Array) -> None:
     raise FitError(message)
 
 
-def status_counts(xp: Backend, status: Array) -> dict[Status, int]:
+def status_counts(status: Array) -> dict[Status, int]:
     """How many fits have each status that occurs."""
-    counts = np.bincount(xp.to_numpy(status).ravel())
+    counts = np.bincount(backend_of(status).to_numpy(status).ravel())
     return {Status(kind): int(count) for kind, count in enumerate(counts) if count}
 
 
-def _report(xp: Backend, status: Array) -> str:
-    counts = status_counts(xp, status)
+def _report(status: Array) -> str:
+    counts = status_counts(status)
     total = sum(counts.values())
     counts.pop(Status.OK, None)
     if total == 1:

@@ -1,40 +1,20 @@
-"""Reshaping and indexing fits whose arrays are shared along some axes."""
+"""Indexing fits whose arrays are shared along some axes."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend, Shape, T, backend_of, record, static, tree_map
+from .._backend import Array, Backend, Shape, backend_of, tree_map
+from .._core.inference.estimates import FittedModel
+from .layout import Layout
 
 
-@record
-class _Targets:
-    """Where the core's one axis of targets is, and the shape that it has in y."""
-
-    axis: int = static()
-    shape: Shape = static()
-
-
-def with_target_axes(xp: Backend, tree: T, axis: int, targets: Shape) -> T:
-    """Give the core's one axis of targets the shape that it has in y."""
-    return tree if len(targets) == 1 else xp.execution.run(_reshaped, tree, _Targets(axis, targets))
-
-
-def _reshaped(xp: Backend, tree: T, targets: _Targets) -> T:
-    axis, count, ones = targets.axis, math.prod(targets.shape), (1,) * len(targets.shape)
-
-    def reshaped(a: Array) -> Array:
-        shape = a.shape
-        middle = targets.shape if shape[axis] == count else ones
-        return xp.reshape(a, (*shape[:axis], *middle, *shape[axis + 1 :]))
-
-    return tree_map(reshaped, tree)
-
-
-def select(xp: Backend, tree: T, shape: Shape, target_axes: int, index: Any) -> tuple[T, int]:
-    """The fits at an index of `shape`, and how many of their axes are still targets."""
-    parts = _parts(xp, index)
+def select(fitted: FittedModel, layout: Layout, index: Any) -> tuple[FittedModel, Layout]:
+    """The fits at an index of their shape, and their layout."""
+    xp, shape = backend_of(fitted.solution.coef), tuple(fitted.solution.status.shape)
+    parts = tuple(_as_part(xp, part) for part in (index if isinstance(index, tuple) else (index,)))
     stand_ins = tuple(np.zeros(p.shape, int) if xp.is_traced(p) else p for p in parts)
     try:
         new_shape = np.broadcast_to(False, shape)[stand_ins].shape
@@ -49,34 +29,29 @@ def select(xp: Backend, tree: T, shape: Shape, target_axes: int, index: Any) -> 
         if count == 1 and own != shape:
             return xp.reshape(a, (1,) * len(new_shape) + rest)
         positions = indexer.broadcast_to(indexer.reshape(indexer.arange(count), own), shape)[parts]
-        if indexer is np:  # What was shared stays shared.
+        # What was shared has a stride of 0, and stays shared. So has any axis of an empty array.
+        if indexer is np and positions.size:
             positions = positions[tuple(slice(None if s else 1) for s in positions.strides)]
         flat = xp.asarray(positions.flatten(), device=xp.device(a))
         return xp.reshape(
             xp.take(xp.reshape(a, (count, *rest)), flat, axis=0), positions.shape + rest
         )
 
-    return tree_map(selected, tree), _target_axes(stand_ins, len(shape), target_axes)
+    axes, names = _target_axes(stand_ins, len(shape), layout.target_axes), None
+    if axes == 1 and indexer is np and layout.target_names is not None:
+        names = _selected_names(layout.target_names, shape, parts)
+    layout = replace(layout, target_axes=axes, kind="plain", target_names=names)
+    return tree_map(selected, fitted), layout
 
 
-def selected_names(
-    xp: Backend, names: tuple[str, ...] | None, shape: Shape, index: Any
-) -> tuple[str, ...] | None:
-    """The names along the last axis of the fits at an index, from those along that of `shape`.
-
-    They are None where the index is traced, or leaves the fits without one name for each target.
-    """
-    parts = _parts(xp, index)
-    if names is None or shape[-1:] != (len(names),) or any(map(xp.is_traced, parts)):
+def _selected_names(names: tuple[str, ...], shape: Shape, index: Any) -> tuple[str, ...] | None:
+    """The names of the selected targets; None unless each is left with one name."""
+    if shape[-1:] != (len(names),):
         return None
-    chosen = np.broadcast_to(np.arange(len(names)), shape)[parts]
+    chosen = np.broadcast_to(np.arange(len(names)), shape)[index]
     if not chosen.size or (chosen != (first := chosen[(0,) * (chosen.ndim - 1)])).any():
         return None
     return tuple(names[i] for i in first)
-
-
-def _parts(xp: Backend, index: Any) -> tuple[Any, ...]:
-    return tuple(_as_part(xp, part) for part in (index if isinstance(index, tuple) else (index,)))
 
 
 def _as_part(xp: Backend, part: Any) -> Any:
@@ -106,19 +81,3 @@ def _target_axes(parts: tuple[Any, ...], ndim: int, target_axes: int) -> int:
     if not fancy or fancy[0] < split or fancy[-1] - fancy[0] >= len(fancy):
         return plain  # NumPy puts the axes of the index arrays before all the targets.
     return plain + max(1 if width(full[i]) != 1 else np.ndim(full[i]) for i in fancy)
-
-
-def with_one_target_axis(xp: Backend, tree: T, axis: int, targets: Shape) -> T:
-    """The inverse of `with_target_axes`."""
-    if not targets:
-        index = (*[slice(None)] * axis, None, ...)
-        return tree_map(lambda a: a[index], tree)
-
-    def reshaped(a: Array) -> Array:
-        before, after = a.shape[:axis], a.shape[axis + len(targets) :]
-        if math.prod(a.shape[axis : axis + len(targets)]) == 1:
-            return xp.reshape(a, (*before, 1, *after))
-        a = xp.broadcast_to(a, (*before, *targets, *after))
-        return xp.reshape(a, (*before, math.prod(targets), *after))
-
-    return tree_map(reshaped, tree)

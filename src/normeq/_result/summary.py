@@ -1,21 +1,21 @@
 """A fit as the table that R and statsmodels print."""
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend
+from .._backend import Array, Backend, backend_of
 from .._core.arithmetic.status import Status, has_failed
 from .._core.inference import estimates as inference
-from .._core.inference import wald
+from .._core.inference import statistics, wald
+from .._core.inference.estimates import Coverage, FittedModel
 from .._core.inference.perfect import is_perfect
 from .outcome import ADVICE, status_counts
-from .tables import Report, Table, number, printable
-
-if TYPE_CHECKING:
-    from .fit import Fit
+from .schedule import Statistic, evaluate, statistic
+from .tables import Report, Table, number
 
 _QUANTILES = {"min": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "max": 1}
 
@@ -24,88 +24,75 @@ class Summary(Report):
     """A description of a fit, which prints as text and shows in a notebook as tables."""
 
 
-def term_names(fit: "Fit", names: Sequence[Any] | None) -> list[str]:
-    """The name of each term, from those of the columns."""
-    k = fit._fitted.solution.coef.shape[-1]
-    if names is None:
-        names = fit._layout.columns or [f"x{j + 1}" for j in range(k)]
-    names = [names] if isinstance(names, str) else list(names)
-    if len(names) != k:
-        raise ValueError(
-            f"names has {len(names)} entries. Give one for each of the {k} columns of X, "
-            "and none for the intercept."
-        )
-    return ["Intercept"] * fit._fitted.model.has_intercept + list(map(printable, names))
-
-
-def summarise(fit: "Fit", names: Sequence[Any] | None) -> Summary:
+def summarise(fit: FittedModel, terms: list[str]) -> Summary:
     """The table of one fit, or the spread of many."""
-    terms = term_names(fit, names)
-    parts = _of_one(fit, terms) if math.prod(fit.shape) == 1 else _of_many(fit, terms)
-    return Summary(parts)
+    is_one = math.prod(fit.solution.status.shape) == 1
+    return Summary(_of_one(fit, terms) if is_one else _of_many(fit, terms))
 
 
-def _of_one(fit: "Fit", terms: list[str]) -> Iterator[str | Table]:
-    def value(array: Any) -> Any:
-        return fit._xp.to_numpy(array).item()
+def _of_one(fit: FittedModel, terms: list[str]) -> Iterator[str | Table]:
+    def value(formula: Statistic) -> Any:
+        return _statistic(formula, fit).item()
 
-    model, status = fit._fitted.model, Status(value(fit.status))
+    def inferred(formula: Callable[..., Array]) -> Any:
+        return _on_host(evaluate(formula, fit)).item()
+
+    model, status = fit.model, Status(value(statistics.status))
     yield f"{_title(fit)}\nRows: {_rows(fit)}"
     if has_failed(status):
         yield f"{status.name}: {ADVICE[status]}."
         return
-    aliased = [False] * model.has_intercept + fit._xp.to_numpy(fit.aliased).ravel().tolist()
-    lines = [
-        f"R-squared: {number(value(fit.r2), 4)}{'' if model.has_intercept else ' (uncentred)'}"
-    ]
+    aliased = [False] * model.has_intercept + _statistic(statistics.aliased, fit).ravel().tolist()
+    r2 = number(value(statistics.r2), 4) + ("" if model.has_intercept else " (uncentred)")
+    lines = [f"R-squared: {r2}"]
     if not model.has_inference:
         rows = zip(terms, map(number, estimates(fit).ravel()), strict=True)
         yield Table(["", "Estimate"], list(rows))
     else:
-        columns = np.stack([fit._xp.to_numpy(a).ravel() for a in fit.infer()], axis=-1)
+        tests = evaluate(inference.infer, fit, Coverage(0.95))
+        columns = np.stack([_on_host(a).ravel() for a in tests], axis=-1)
         cells = (
             ["aliased", *[""] * 5] if is_aliased else map(number, row, (6, 5, 4, 3, 5, 5))
             for row, is_aliased in zip(columns, aliased, strict=True)
         )
         header = ["", "Estimate", "Std. error", "t value", "Pr(>|t|)", "2.5%", "97.5%"]
         yield Table(header, [[term, *row] for term, row in zip(terms, cells, strict=True)])
-        f, p, df_num, df_den = map(value, fit._run(wald.overall))
+        f, p, df_num, df_den = (_on_host(a).item() for a in evaluate(wald.overall, fit))
         lines = [
-            f"Residual standard error: {number(value(fit.sigma), 5)} "
-            f"on {value(fit.df_resid):,} degrees of freedom",
-            f"{lines[0]}, adjusted: {number(value(fit.r2_adj), 4)}",
+            f"Residual standard error: {number(value(statistics.sigma), 5)} "
+            f"on {value(statistics.df_resid):,} degrees of freedom",
+            f"{lines[0]}, adjusted: {number(value(statistics.r2_adj), 4)}",
             f"F-statistic: {number(f, 4)} on {df_num:,} and {df_den:,} degrees of freedom, "
             f"p-value: {number(p, 3)}",
-            f"Log-likelihood: {number(value(fit.loglik))}, AIC: {number(value(fit.aic))}, "
-            f"BIC: {number(value(fit.bic))}",
+            f"Log-likelihood: {number(inferred(inference.loglik))}, "
+            f"AIC: {number(inferred(inference.aic))}, BIC: {number(inferred(inference.bic))}",
         ]
-        if model.cov == "cluster" and value(fit.df_resid):
-            lines.append(f"Clusters: {int(value(fit._run(inference.freedom))) + 1:,}")
-    if value(fit._run(_is_perfect)):
+        if model.cov == "cluster" and value(statistics.df_resid):
+            lines.append(f"Clusters: {int(inferred(inference.freedom)) + 1:,}")
+    if inferred(_is_perfect):
         lines.append("The fit is perfect: its residuals are only the rounding of y.")
     if any(aliased):
-        left_out = ", ".join(
-            term for term, is_aliased in zip(terms, aliased, strict=True) if is_aliased
-        )
+        left_out = ", ".join(itertools.compress(terms, aliased))
         lines.append(f"Aliased, as earlier terms explain them: {left_out}")
     if status == Status.INACCURATE:
         lines.append(f"{status.name}: {ADVICE[status]}.")
     yield "\n".join(lines)
 
 
-def _of_many(fit: "Fit", terms: list[str]) -> Iterator[str | Table]:
-    counts = status_counts(fit._xp, fit.status).items()
+def _of_many(fit: FittedModel, terms: list[str]) -> Iterator[str | Table]:
+    shape, counts = tuple(fit.solution.status.shape), status_counts(fit.solution.status).items()
     statuses = ", ".join(f"{count:,} {status.name}" for status, count in counts) or "none"
-    if perfect := np.count_nonzero(fit._xp.to_numpy(fit._run(_is_perfect))):
+    if perfect := np.count_nonzero(_on_host(evaluate(_is_perfect, fit))):
         statuses += f"; {perfect:,} perfect, with residuals that are only the rounding of y"
-    fits = f"Fits: {math.prod(fit.shape):,}, in shape {fit.shape}"
+    fits = f"Fits: {math.prod(shape):,}, in shape {shape}"
     yield f"{_title(fit)}\n{fits}\nStatus: {statuses}\nRows: {_rows(fit)}"
-    measures = {"R-squared": fit.r2, "Sigma": fit.sigma, "Rows used": fit.n_obs}
-    columns = estimates(fit).reshape(-1, len(terms)).T
-    series = [
-        *zip(terms, columns, strict=True),
-        *((k, fit._xp.to_numpy(a)) for k, a in measures.items()),
-    ]
+    measures = {
+        "R-squared": statistics.r2,
+        "Sigma": statistics.sigma,
+        "Rows used": statistics.n_obs,
+    }
+    series = list(zip(terms, estimates(fit).reshape(-1, len(terms)).T, strict=True))
+    series += [(name, _statistic(formula, fit)) for name, formula in measures.items()]
 
     def spread(values: Any) -> list[str]:
         known = values[np.isfinite(values)]
@@ -113,37 +100,45 @@ def _of_many(fit: "Fit", terms: list[str]) -> Iterator[str | Table]:
         return [*(number(value, 5) for value in found), f"{known.size:,}"]
 
     yield Table(["", *_QUANTILES, "fits"], [[name, *spread(values)] for name, values in series])
-    aliased = fit._xp.to_numpy(fit.aliased).sum(axis=tuple(range(len(fit.shape))))
-    slopes = zip(terms[fit._fitted.model.has_intercept :], aliased, strict=True)
+    aliased = _statistic(statistics.aliased, fit).sum(axis=tuple(range(len(shape))))
+    slopes = zip(terms[fit.model.has_intercept :], aliased, strict=True)
     if aliased.any():
         yield "Aliased: " + ", ".join(
             f"{term} in {count:,} fits" for term, count in slopes if count
         )
 
 
-def _is_perfect(xp: Backend, fitted: inference.FittedModel) -> Array:
+def _is_perfect(xp: Backend, fitted: FittedModel) -> Array:
     s = fitted.solution
     return is_perfect(xp, s, fitted.model.y_rounding) & ~has_failed(s.status)
 
 
-def _title(fit: "Fit") -> str:
-    model = fit._fitted.model
+def _title(fit: FittedModel) -> str:
+    model = fit.model
     if not model.has_inference:
         return "Ridge regression" if model.has_ridge else "Least squares, slopes of minimum norm"
     errors = {"cluster": "clustered", "Newey-West": f"Newey-West ({model.lags} lags)"}
     return f"Least squares, {errors.get(model.cov, model.cov)} standard errors"
 
 
-def _rows(fit: "Fit") -> str:
-    used, absent = fit._xp.to_numpy(fit.n_obs), fit._xp.to_numpy(fit.n_absent).sum()
+def _rows(fit: FittedModel) -> str:
+    used, absent = _statistic(statistics.n_obs, fit), _statistic(statistics.n_absent, fit).sum()
     reasons = " (missing, masked or of weight 0)" if absent else ""
     text = f"{used.sum():,} used, {absent:,} absent{reasons}"
     return text if used.size == 1 else f"{text}, over all fits"
 
 
-def estimates(fit: "Fit") -> Any:
+def estimates(fit: FittedModel) -> Any:
     """The terms, `(*S, p)`, in NumPy."""
-    intercept, coef = map(fit._xp.to_numpy, (fit.intercept, fit.coef))
-    if not fit._fitted.model.has_intercept:
+    intercept, coef = _statistic(statistics.intercept, fit), _statistic(statistics.coef, fit)
+    if not fit.model.has_intercept:
         return coef
     return np.concatenate([intercept[..., None], coef], axis=-1)
+
+
+def _statistic(formula: Statistic, fit: FittedModel) -> Any:
+    return _on_host(statistic(formula, fit))
+
+
+def _on_host(array: Array) -> Any:
+    return backend_of(array).to_numpy(array)

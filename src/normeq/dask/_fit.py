@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from .._api.streams import Moments, moments
+from .._api.streams import Moments, fit_moments, moments
 from .._backend import NUMPY, Backend
 from .._core.data.passes import SUM
 from .._core.data.rows import Rows
@@ -22,8 +22,8 @@ from .._input.covariance import Cluster, NeweyWest, key_of, keyed
 from .._input.extras import extra
 from .._input.options import Keywords, Options, read_options
 from .._input.shapes import read_data
-from .._result.fit import Fit
-from .._result.selection import with_one_target_axis, with_target_axes
+from .._result.fit import Fit, fitted_of, layout_of, with_names
+from .._result.layout import with_one_target_axis, with_target_axes
 from ._partial_sums import PartialSums, partial_sums
 
 with extra("dask"):
@@ -35,7 +35,7 @@ with extra("dask"):
 _FAN_IN = 8  # Results that one task merges.
 
 
-def fit(X: Any, y: Any, **options: Unpack[Keywords]) -> Fit:
+def fit(X: Any, y: Any, **options: Unpack[Keywords]) -> Fit[np.ndarray[Any, np.dtype[Any]]]:
     """Fit by a tree of merges on the current scheduler. Only moments leave a worker.
 
     A robust `cov` makes a second pass, and up to three more where rounding would show.
@@ -66,16 +66,15 @@ def fit(X: Any, y: Any, **options: Unpack[Keywords]) -> Fit:
             parts = [merge(combine, parts[i : i + _FAN_IN]) for i in range(0, len(parts), _FAN_IN)]
         return parts[0].compute()
 
-    merged = total(_moments, operator.add)
-    named = replace(merged, _columns=column_names(X), _target_names=column_names(y))
-    result = named._fit(checked.model, checked.ridge)
+    result = fit_moments(total(_moments, operator.add), checked.model, checked.ridge)
+    result = with_names(result, column_names(X), column_names(y))
     if checked.model.cov == "classical":
         return result
-    axis = len(result.shape) - result._layout.target_axes
-    s = with_one_target_axis(NUMPY, result._fitted.solution, axis, result.shape[axis:])
-    model = result._fitted.model
+    fitted, layout = fitted_of(result), layout_of(result)
+    axis, model = len(result.shape) - layout.target_axes, fitted.model
+    s = with_one_target_axis(NUMPY, fitted.solution, axis, result.shape[axis:])
     fitted = with_meat(NUMPY, s, model, *sandwich(NUMPY, _PassesOverChunks(total), model, s))
-    return replace(result, _fitted=with_target_axes(NUMPY, fitted, axis, result.shape[axis:]))
+    return Fit(with_target_axes(NUMPY, fitted, axis, result.shape[axis:]), layout)
 
 
 def _check_key(name: str, key: Any) -> None:

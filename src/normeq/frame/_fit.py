@@ -13,7 +13,7 @@ from .._input.arrays import Operand
 from .._input.codes import check_periods, read_codes
 from .._input.covariance import NeweyWest, key_of, keyed
 from .._input.options import Options, read_options
-from .._result.fit import Fit
+from .._result.fit import Fit, fitted_of, layout_of, with_names
 from .._result.outcome import warn_of
 from ._columns import Columns, is_temporal
 from ._encoding import Side
@@ -115,12 +115,14 @@ def fit(
         counting = read_options(weights=is_chosen & (w != 0), missing="drop")
         return fitted(Operand(X[:, :0]), Operand(Y), counting, 0 if window else None).n_obs
 
-    result = _labelled(_without_mislabelled(result, predictors, x_values, rows_with), roles)
+    result = _without_mislabelled(result, predictors, x_values, rows_with)
+    targets = tuple(response.names) if roles.has_targets else None
+    result = with_names(result, tuple(predictors.names), targets)
     status = result.status
     if window is not None:
         least = min_obs or length or X.shape[1] + predictors.has_intercept
         status = status[(places_in_series(group, order) >= least - 1) & (group >= 0)]
-    warn_of(NUMPY, status, stacklevel=2)
+    warn_of(status, stacklevel=2)
     return Model(result, table, roles, groups, int(np.count_nonzero(~is_complete)))
 
 
@@ -160,12 +162,8 @@ def _no_rows(
         if not factor.is_column
     }
     fewest = min(counts, key=counts.__getitem__)
-    cause = (
-        f" {fewest} has values in only {counts[fewest]:,}."
-        if counts[fewest]
-        else f" {fewest} has no values."
-    )
-    cause = cause if counts[fewest] < table.length else ""
+    values_left = f"values in only {counts[fewest]:,}" if counts[fewest] else "no values"
+    cause = f" {fewest} has {values_left}." if counts[fewest] < table.length else ""
     return ValueError(
         f"None of the frame's {table.length:,} rows is complete and has weight.{cause}"
     )
@@ -202,15 +200,8 @@ def _without_mislabelled(
             lacks_base |= is_hit if has_base is None else is_hit & (rows_with(has_base) == 0)
     if not lacks_base.any():
         return result
-    fitted = result._fitted
+    fitted = fitted_of(result)
     solution = NUMPY.execution.run(
         with_only_estimable_terms, fitted.solution, fitted.model, lacks_base
     )
-    return replace(result, _fitted=replace(fitted, solution=solution))
-
-
-def _labelled(result: Fit, roles: Roles) -> Fit:
-    """The fit with the names of its columns, so that its methods refuse a frame with others."""
-    targets = tuple(roles.response.names) if roles.has_targets else None
-    layout = replace(result._layout, columns=tuple(roles.predictors.names), target_names=targets)
-    return replace(result, _layout=layout)
+    return Fit(replace(fitted, solution=solution), layout_of(result))

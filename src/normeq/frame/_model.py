@@ -9,7 +9,7 @@ import pandas as pd
 from .._backend import Array
 from .._core.arithmetic.status import Status
 from .._input.arrays import Operand
-from .._result.fit import Fit
+from .._result.fit import Fit, fitted_of
 from .._result.summary import Summary, estimates
 from ._columns import Columns
 from ._encoding import Side
@@ -46,7 +46,8 @@ class Model:
     """
 
     def __init__(self, fit: Fit, data: Columns, roles: Roles, groups: Keys, n_dropped: int) -> None:
-        self.fit, self.n_dropped, self._roles = fit, n_dropped, roles
+        self.fit: Fit[np.ndarray[Any, np.dtype[Any]]] = fit
+        self.n_dropped, self._roles = n_dropped, roles
         names = roles.by + [roles.order_by] * (roles.is_rolling and roles.order_by is not None)
         self._index = data.index if roles.is_rolling else None
         self._keys = Keys(data, names) if roles.is_rolling else groups
@@ -69,15 +70,16 @@ class Model:
 
         With a ridge or a minimum norm there is only `estimate`.
         """
-        found = (
-            self.fit.infer(level)._asdict() if self._infers else {"estimate": estimates(self.fit)}
-        )
+        if fitted_of(self.fit).model.has_inference:
+            found = self.fit.infer(level)._asdict()
+        else:
+            found = {"estimate": estimates(fitted_of(self.fit))}
         return self._frame(len(self.terms), {"term": np.array(self.terms), **found})
 
     def stats(self) -> Any:
         """A row for each fit: its keys, `status` by name, its counts and its measures of fit."""
         status = np.array([status.name for status in Status])[self.fit.status]
-        names = _STATISTICS + _INFERENCE * self._infers
+        names = _STATISTICS + _INFERENCE * fitted_of(self.fit).model.has_inference
         return self._frame(
             1, {"status": status, **{name: getattr(self.fit, name) for name in names}}
         )
@@ -99,8 +101,7 @@ class Model:
         table = Columns(data)
         y = self._response(table)
         X = self._design(table, _has_response(y))
-        found = self._at_rows(Fit.residuals, table, X, y) if table.length else y
-        return self._by_response(table, found)
+        return self._by_response(table, self._at_rows(Fit.residuals, table, X, y))
 
     def interval(
         self,
@@ -137,19 +138,13 @@ class Model:
         """
         table, roles = Columns(data), self._roles
         y, which = self._response(table), self._which_fit(table)
-        w = (
-            None
-            if roles.weights is None
-            else np.nan_to_num(table.numbers(roles.weights), posinf=np.inf, neginf=-np.inf)
-        )
+        w = None
+        if roles.weights is not None:
+            w = np.nan_to_num(table.numbers(roles.weights), posinf=np.inf, neginf=-np.inf)
         counts = (which >= 0) & _has_response(y)
         X = self._design(table, counts if w is None else counts & (w != 0), is_strict=True)
         groups = np.maximum(which, 0) if roles.by and not roles.is_rolling else None
         return {"X": X, "y": y, "weights": w, "groups": groups}
-
-    @property
-    def _infers(self) -> bool:
-        return self.fit._fitted.model.has_inference
 
     def _design(self, table: Columns, rows: Array | None = None, is_strict: bool = False) -> Array:
         """X for these rows or all, with NaN for the others and for those that lack a value.
@@ -223,10 +218,8 @@ class Model:
         labels, roles = Columns(self._labels), self._roles
         shape = (labels.length, len(roles.response.names), each)
         if roles.has_targets:
-            fields = {
-                "target": np.broadcast_to(np.array(roles.response.names)[:, None], shape),
-                **fields,
-            }
+            targets = np.broadcast_to(np.array(roles.response.names)[:, None], shape)
+            fields = {"target": targets, **fields}
         names = labels.names if roles.by or roles.is_rolling else []
         if clashes := set(names) & set(fields):
             raise ValueError(

@@ -8,9 +8,8 @@ import numpy as np
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from .._backend import Array
-from .._result.fit import Fit
-from .._result.summary import term_names
+from .._backend import Array, backend_of
+from .._result.fit import Fit, layout_of, term_names
 from ._style import COLOURS, DOTS, MOST_POINTS, as_text, band, finished, thinning
 
 _MOST_FITS = 40
@@ -27,7 +26,7 @@ def coefficients(fit: Any, names: Sequence[Any] | None = None, *, level: float =
     fit, terms, labels, time = _laid_out(fit, names)
     found = fit.infer(level)
     estimate, lower, upper = (
-        fit._xp.to_numpy(a).reshape(-1, len(terms)) for a in (found.estimate, *found[-2:])
+        backend_of(a).to_numpy(a).reshape(-1, len(terms)) for a in (found.estimate, *found[-2:])
     )
     terms, title = list(map(as_text, terms)), f"Estimates with {100 * level:g}% intervals"
     if time is None and len(labels) == 1:
@@ -75,8 +74,8 @@ def _laid_out(fit: Any, names: Any) -> tuple[Fit, list[str], list[str], tuple[st
     if isinstance(fit, Fit):
         index = np.indices(fit.shape).reshape(len(fit.shape), math.prod(fit.shape))
         keys, time = list(index), None
-        if fit._layout.kind == "rolling":
-            time = "row", keys.pop(len(fit.shape) - fit._layout.target_axes - 1)
+        if layout_of(fit).kind == "rolling":
+            time = "row", keys.pop(len(fit.shape) - layout_of(fit).target_axes - 1)
     else:
         import narwhals.stable.v2 as nw
 

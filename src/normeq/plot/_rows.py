@@ -8,10 +8,9 @@ import numpy as np
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from .._backend import Array, tree_map
+from .._backend import Array, backend_of, tree_map
 from .._input.shapes import read_data
-from .._result.fit import Fit
-from .._result.summary import term_names
+from .._result.fit import Fit, fitted_of, layout_of, term_names
 from .._result.tables import printable
 from ._style import COLOURS, DOTS, MOST_POINTS, as_text, band, finished, thinning
 
@@ -90,7 +89,7 @@ def plane(
         figure.update_layout(margin={"l": 0, "r": 0, "b": 0})
         figure.update_scenes(aspectmode="cube", camera_eye={"x": 1.2, "y": -1.9, "z": 0.6}, **scene)
     else:
-        if data.fit._fitted.model.has_inference:
+        if fitted_of(data.fit).model.has_inference:
             figure.add_trace(band(mesh[0], *data.fit.interval(grid), COLOURS[1]))
         figure.add_scatter(x=points[0], y=points[1], name="data", **DOTS)
         figure.add_scatter(x=mesh[0], y=fitted, name="fit", mode="lines", line_color=COLOURS[1])
@@ -171,13 +170,13 @@ def _read(fit: Any, X: Any, y: Any, names: Any, weights: Any, groups: Any) -> _D
         X, y, weights, groups = fit.arrays(X).values()
         names = fit._roles.predictors.names if names is None else names
         fit, response = fit.fit, responses[0]
-    if math.prod(fit.shape[groups is not None :]) > 1 or fit._layout.kind == "rolling":
+    if math.prod(fit.shape[groups is not None :]) > 1 or layout_of(fit).kind == "rolling":
         raise ValueError(f"This shows one fit, and these have shape {fit.shape}. select() one.")
     xp, rows, *_ = read_data(X, y, weights, "propagate")
     w = None if rows.w is None else xp.to_numpy(rows.w).reshape(rows.n)
     x, v = xp.to_numpy(rows.x).reshape(rows.n, rows.k), xp.to_numpy(rows.y).reshape(rows.n)
-    names = term_names(fit, names)[fit._fitted.model.has_intercept :]
-    fit = tree_map(fit._xp.to_numpy, fit)
+    names = term_names(fit, names)[fitted_of(fit).model.has_intercept :]
+    fit = tree_map(lambda a: backend_of(a).to_numpy(a), fit)
     fit = fit if groups is not None else fit.select((0,) * len(fit.shape))
     return _Data(fit, x.astype(float), v.astype(float), w, groups, names, str(response))
 

@@ -1,0 +1,181 @@
+"""New rows, checked against a fit and paired with every fit, or with their group's or window's.
+
+`data` is `(X,)` or `(X, y, weights, missing)`. Once they are paired, the fits have shape
+`(*batch, targets)` or `(*batch, groups or windows, targets)`, and a result `(*batch, n, targets)`.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array, Backend, Shape, backend_of, tree_map
+from .._core.arithmetic.rounding import by_column
+from .._core.data.groups import Codes, grouped
+from .._core.data.problems import broadcast
+from .._core.data.rows import Rows
+from .._core.data.schedule import only_if
+from .._core.inference.estimates import FittedModel
+from .._core.inference.prediction import Score, lines_alone, score
+from .._core.solve.derivative import mask_failed_fits
+from .._input.arrays import rounding_of
+from .._input.codes import read_groups
+from .._input.limits import check_result, float_bytes
+from .._input.shapes import Expected, read_data, read_new_rows
+from .formulas import CAN_PREDICT, Results, RowFormula
+from .layout import Layout, with_one_target_axis
+from .schedule import in_tiles, row_by_row, sorted_by_group
+
+
+def at_rows(
+    formula: RowFormula, fitted: FittedModel, layout: Layout, data: tuple[Any, ...], groups: Any
+) -> Results:
+    """The formula's results for each row, as `(*batch, n, *targets)`."""
+    batch, targets = _batch_and_targets(fitted, layout)
+    xp, fitted, rows, codes = _read(fitted, layout, data, groups, formula.needs_matrices)
+    batch = broadcast(rows.shape[:-1], batch) if batch else rows.shape[:-1]
+    check_result(math.prod((*batch, rows.n, *targets)) * float_bytes(xp, rows.dtype))
+    return xp.execution.run(_paired, formula, fitted, layout, rows, codes)
+
+
+def scores(fitted: FittedModel, layout: Layout, data: tuple[Any, ...], groups: Any) -> Score:
+    """Each fit's errors of prediction on its rows."""
+    xp, fitted, rows, codes = _read(fitted, layout, data, groups, needs_matrices=False)
+    return xp.execution.run(_scored, fitted, layout, rows, codes)
+
+
+def _batch_and_targets(fitted: FittedModel, layout: Layout) -> tuple[Shape, Shape]:
+    """The axes of the fits before and after the rows of y. Groups or windows are in neither."""
+    shape = tuple(fitted.solution.status.shape)
+    split = len(shape) - layout.target_axes
+    return shape[: split - (layout.kind != "plain")], shape[split:]
+
+
+def _read(
+    fitted: FittedModel, layout: Layout, data: tuple[Any, ...], groups: Any, needs_matrices: bool
+) -> tuple[Backend, FittedModel, Rows, Codes | None]:
+    """The rows, checked against the fit, and as much of the fit as is needed for them."""
+    if (groups is None) == (layout.kind == "groups"):
+        raise TypeError(
+            "This fit has groups: pass groups=, with each row's code, or select() one fit."
+            if groups is None
+            else "groups= is only for the result of fit_groups."
+        )
+    (batch, targets), coef = _batch_and_targets(fitted, layout), fitted.solution.coef
+    names = layout.columns, layout.target_names
+    expected = Expected(coef, batch, coef.shape[-1], targets, *names)
+    X, *others = data
+    if others:
+        y, weights, missing = others
+        read = read_data(X, y, weights, missing, expected)
+        xp, rows, rounding = read.xp, read.rows, read.x_rounding
+    else:
+        xp, rows, rounding = read_new_rows(X, expected)
+    if layout.kind == "rolling" and rows.n != coef.shape[len(batch)]:
+        raise ValueError(
+            f"X has {rows.n} rows, but a rolling fit pairs one with each of its "
+            f"{coef.shape[len(batch)]} windows. For other rows, select() one window's fit."
+        )
+    own = backend_of(coef)
+    if not needs_matrices:  # A fit of minimum norm has a slope for every column.
+        s, model = fitted.solution, fitted.model
+        may_be_aliased = not model.minimum_norm and _may_be_any(own, s.design.aliased)
+        fitted = FittedModel(lines_alone(s, may_be_aliased=may_be_aliased), None, model)
+    if fitted.solution.design.factor is not None:
+        # A relation among columns holds only as closely as the coarser of the two was stored.
+        stored = by_column(max, fitted.model.x_rounding, rounding_of(own, coef.dtype))
+        model = replace(fitted.model, x_rounding=by_column(max, stored, rounding))
+        fitted = replace(fitted, model=model)
+    if xp.namespace is not own.namespace:
+        fitted = tree_map(lambda a: xp.asarray(a.copy(), device=xp.device(rows.x)), fitted)
+    if groups is None:
+        return xp, fitted, rows, None
+    return xp, fitted, rows, Codes(*read_groups(xp, groups, X, rows, coef.shape[len(batch)]))
+
+
+def _paired(
+    xp: Backend,
+    formula: RowFormula,
+    fitted: FittedModel,
+    layout: Layout,
+    rows: Rows,
+    codes: Codes | None,
+) -> Results:
+    """The formula for each row under the fit of its group, that of its window, or every fit."""
+    fitted, targets = _aligned(xp, fitted, layout, rows)
+    if codes is not None:
+        found = _by_group(xp, formula, fitted, rows, codes)
+    elif layout.kind == "rolling":
+        found = row_by_row(xp, formula, fitted, rows, None)
+    else:
+        found = tuple(a.mT for a in in_tiles(xp, formula, fitted, rows))
+    return tuple(xp.reshape(a, (*a.shape[:-1], *targets)) for a in found)
+
+
+def _by_group(
+    xp: Backend, formula: RowFormula, fit: FittedModel, rows: Rows, codes: Codes
+) -> Results:
+    """The formula for each row under the fit of its group. A row in no group gives NaN."""
+    has_group = (codes.values >= 0) & (codes.values < codes.count)
+    codes = replace(codes, values=xp.where(has_group, codes.values, 0))
+    is_known, design = has_group[:, None], fit.solution.design
+    if formula.needs_matrices:
+        found = sorted_by_group(xp, formula, fit, rows, codes)
+    else:
+        without_factor = replace(design, factor=None, offset=None, spread=None)
+        lines = replace(fit, solution=replace(fit.solution, design=without_factor))
+        found = row_by_row(xp, formula, lines, rows, codes.values)
+        if design.factor is not None:
+            is_known = is_known & _can_predict_by_group(xp, fit, rows, codes)
+    if not xp.may_be_any(~is_known):
+        return found
+    return tuple(xp.where(is_known, a, math.nan) for a in found)
+
+
+def _can_predict_by_group(xp: Backend, fit: FittedModel, rows: Rows, codes: Codes) -> Array:
+    """A pass of its own, so that under tracing the rows are sorted only if a column is aliased."""
+    aliased, rows = fit.solution.design.aliased, Rows(rows.x, rows.y[..., :1], None, rows.dtype)
+    shape = broadcast((*aliased.shape[:-3], 1, aliased.shape[-2]), (*rows.x.shape[:-1], 1))
+
+    def tested() -> Array:
+        return sorted_by_group(xp, CAN_PREDICT, *xp.constant((fit, rows)), codes)[0]
+
+    everywhere = xp.ones(shape, dtype=xp.bool, device=xp.device(aliased))
+    return only_if(xp, aliased, tested, everywhere)
+
+
+def _scored(
+    xp: Backend, fitted: FittedModel, layout: Layout, rows: Rows, codes: Codes | None
+) -> Score:
+    fitted, targets = _aligned(xp, fitted, layout, rows)
+    table = rows.with_a_row(xp)
+    if codes is not None and not rows.n:  # The row that stands in for none needs a group.
+        zero = xp.zeros((1,), dtype=codes.values.dtype, device=xp.device(codes.values))
+        codes = replace(codes, values=zero)
+    source = table if codes is None else grouped(xp, table, codes)
+    found = score(xp, mask_failed_fits(xp, fitted.solution), fitted.model, source)
+    return Score(*(xp.reshape(a, (*a.shape[:-1], *targets)) for a in found))
+
+
+def _aligned(
+    xp: Backend, fitted: FittedModel, layout: Layout, rows: Rows
+) -> tuple[FittedModel, Shape]:
+    """The fit with the batch axes of the rows and one axis of targets; and the targets' shape."""
+    shape = tuple(fitted.solution.status.shape)
+    axis = len(shape) - layout.target_axes
+    if layout.target_axes != 1:
+        fitted = with_one_target_axis(xp, fitted, axis, shape[axis:])
+    if lacking := rows.x.ndim - 2 + (layout.kind != "plain") - axis:
+        fitted = tree_map(lambda a: a[(*[None] * lacking, ...)], fitted)
+    return fitted, shape[axis:]
+
+
+def _may_be_any(xp: Backend, flags: Array) -> bool:
+    """`Backend.may_be_any` for the arrays of a fit, which a traced function may have closed over.
+
+    JAX would trace any arithmetic on those, so they are read on the host. That is quicker, too.
+    """
+    if not xp.is_traced(flags) and getattr(flags, "is_fully_addressable", False):
+        return bool(np.asarray(flags).any())
+    return xp.may_be_any(flags)

@@ -1,0 +1,150 @@
+"""How a formula is run on a fit: as one compiled step, in tiles, with failed fits masked.
+
+No other module of `_result` knows the size of a tile.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from .._backend import Array, Backend, T, backend_of, tree_map
+from .._core.data.groups import Codes, grouped
+from .._core.data.rows import Rows
+from .._core.data.tiles import LEAST_ROWS, map_rows
+from .._core.inference.estimates import FittedModel
+from .._core.inference.prediction import in_type, sharing
+from .._core.solve.derivative import mask_failed_fits
+from .._core.solve.solution import LinearModel, Solution
+from .formulas import Results, RowFormula
+
+_LEAST_DEALT = 4  # With fewer rows than this in the mean group, sorting them saves no copying.
+Statistic: TypeAlias = Callable[[Backend, Solution, LinearModel], Array]
+
+
+def evaluate(formula: Callable[..., T], fitted: FittedModel, *args: Any) -> T:
+    """`formula(xp, fitted, *args)`, in the library of the fit."""
+    return backend_of(fitted.solution.coef).execution.run(_masked(formula), fitted, *args)
+
+
+def statistic(formula: Statistic, fitted: FittedModel) -> Array:
+    """`formula(xp, solution, model)`, in the library of the fit and a tile of fits at a time."""
+    return evaluate(_tiled(formula), fitted)
+
+
+@functools.cache  # JAX compiles once for each function, so a formula must keep its wrapper.
+def _masked(formula: Callable[..., T]) -> Callable[..., T]:
+    def run(xp: Backend, fitted: FittedModel, *args: Any) -> T:
+        s = mask_failed_fits(xp, fitted.solution)
+        return formula(xp, fitted if s is fitted.solution else replace(fitted, solution=s), *args)
+
+    return run
+
+
+@functools.cache
+def _tiled(formula: Statistic) -> Callable[..., Array]:
+    def run(xp: Backend, fit: FittedModel) -> Array:
+        shape, most = fit.solution.status.shape, xp.tuning.solved_elements / 8
+        if math.prod(shape) <= most:
+            return formula(xp, fit.solution, fit.model)
+        # Temporaries as large as the result would cost more in fresh pages than in arithmetic.
+        axis = shape.index(max(shape))
+        tile = (*shape[:axis], math.ceil(shape[axis] * most / math.prod(shape)), *shape[axis + 1 :])
+        return xp.execution.map_fits(
+            lambda pick: formula(xp, tree_map(pick, fit.solution), fit.model), shape, tile
+        )
+
+    return run
+
+
+def row_by_row(
+    xp: Backend, formula: RowFormula, fit: FittedModel, rows: Rows, owner: Array | None
+) -> Results:
+    """The formula for each row under one fit: that which `owner` names, or that at its position."""
+    tables = tree_map(lambda a: a[..., None, :], rows)
+    return tuple(a[..., 0] for a in in_tiles(xp, formula, fit, tables, owner))
+
+
+def sorted_by_group(
+    xp: Backend, formula: RowFormula, fit: FittedModel, rows: Rows, codes: Codes
+) -> Results:
+    """As `row_by_row`, but a group's rows are put together to share the copies of its fit."""
+    n = rows.n
+    if n <= _LEAST_DEALT * codes.count or not codes.count:
+        return row_by_row(xp, formula, fit, rows, codes.values)
+    numbers = xp.indices(n, codes.values)[:, None]
+    dealt = grouped(xp, Rows(numbers, numbers, None, rows.dtype), codes).tiles
+    is_filled, index = (a[..., 0] for a in (dealt.w, dealt.x))  # type: ignore[index]
+    position = xp.argsort(xp.reshape(xp.where(is_filled, index, n), (-1,)))[:n]
+    flat = xp.reshape(xp.where(is_filled, index, index[:, :1]), (-1,))
+
+    def in_runs(a: Array) -> Array:
+        return xp.reshape(xp.take(a, flat, axis=-2), (*a.shape[:-2], *index.shape, a.shape[-1]))
+
+    def in_order(a: Array) -> Array:
+        a = xp.reshape(a.mT, (*a.shape[:-3], flat.shape[0], a.shape[-2]))
+        return xp.take(a, position, axis=-2)
+
+    owner = xp.take(codes.values, index[:, 0])
+    return tuple(map(in_order, in_tiles(xp, formula, fit, tree_map(in_runs, rows), owner)))
+
+
+def in_tiles(
+    xp: Backend, formula: RowFormula, fit: FittedModel, rows: Rows, owner: Array | None = None
+) -> Results:
+    """The formula, as `(*batch, targets, n)`. Only a tile of rows is ever cast or zeroed.
+
+    With `owner`, each table along the last batch axis goes with the fit that it names.
+    """
+    if (s := mask_failed_fits(xp, fit.solution)) is not fit.solution:
+        fit = replace(fit, solution=s)
+    axes, cost = s.status.ndim, _cost(xp, formula, fit, rows, owner is not None)
+
+    def of_rows(some: Rows, fits: FittedModel) -> Results:
+        fits = in_type(xp, fits, s.coef.dtype, rows.dtype)
+        return formula.function(xp, fits, some.block(xp, 0, 1, some.n), *formula.args)
+
+    def of_tile(xp: Backend, per_row: tuple[Array, ...], fits: FittedModel) -> Results:
+        x, y, w = per_row
+        return of_rows(replace(rows, x=x[..., 0, :, :], y=y.mT, w=w if w is None else w.mT), fits)
+
+    # Even to find that there is one tile would be much of the cost of a small call.
+    most = math.prod(s.status.shape) * math.prod(rows.shape) * rows.n * cost
+    if owner is None and most <= xp.tuning.working_elements:
+        return of_rows(rows, fit)
+    per_row = rows.x[..., None, :, :], rows.y.mT, None if rows.w is None else rows.w.mT
+    if owner is None:
+        return map_rows(xp, of_tile, axes, per_row, fit, cost)
+
+    def groups_last(a: Array) -> Array:
+        """A view that tiles cannot cut along the groups, as any table may need any of them."""
+        return xp.expand_dims(xp.moveaxis(a, axes - 2, -1), axis=axes - 2)
+
+    def of_owners(xp: Backend, per_row: tuple[Array, ...], per_fit: tuple[Any, Array]) -> Results:
+        fits, owner = per_fit
+        owner = xp.reshape(owner, (-1,))
+
+        def owned(a: Array) -> Array:
+            a = xp.moveaxis(xp.squeeze(a, axis=axes - 2), -1, axes - 2)
+            return xp.take(a, owner, axis=axes - 2) if a.shape[axes - 2] > 1 else a
+
+        return of_tile(xp, per_row, tree_map(owned, fits))
+
+    owner = xp.reshape(owner, (*[1] * (axes - 2), owner.shape[0], 1))
+    return map_rows(xp, of_owners, axes, per_row, (tree_map(groups_last, fit), owner), cost)
+
+
+def _cost(
+    xp: Backend, formula: RowFormula, fit: FittedModel, rows: Rows, copies_fits: bool
+) -> float:
+    """About how many temporary elements one row of one fit needs."""
+    s, k = fit.solution, rows.k + 1
+    shared_by = 1 if fit.meat is not None else sharing(s, rows.design_shape)
+    has_factor = s.design.factor is not None
+    # Under tracing the test of estimability is a rare branch, which is not worth smaller tiles.
+    is_tested = has_factor and not xp.is_traced(s.design.aliased)
+    of_design, of_fit = (8, 16) if formula.needs_matrices else (6, 4) if is_tested else (2, 3)
+    of_rows = of_fit + of_design * k / shared_by
+    of_fits = 4 * k * k * has_factor / shared_by + 4 * k * copies_fits
+    return of_rows + of_fits / min(max(rows.n, 1), LEAST_ROWS)
