@@ -86,9 +86,8 @@ def test_mypy_knows_the_arrays_of_a_result_and_refuses_names_that_do_not_exist(t
     program = PROGRAM + WITH_JAX * bool(importlib.util.find_spec("jax"))
     (tmp_path / "program.py").write_text(program)
     (tmp_path / "mypy.ini").write_text(CONFIG)
-    env = {**os.environ, "MYPYPATH": str(Path(normeq.__file__).parents[1])}
     command = [sys.executable, "-m", "mypy", "--cache-dir", os.devnull, "program.py"]
-    run = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
     verdict = r'^program.py:(\d+): (?:(error)|note: Revealed type is "(?:[\w.]+\.)?(\w+))'
     found = {(int(n), error or kind) for n, error, kind in re.findall(verdict, run.stdout, re.M)}
