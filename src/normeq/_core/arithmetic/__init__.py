@@ -1,1 +1,1 @@
-"""Double-double numbers, running sums, rounding and statuses."""
+"""Double-double numbers, running sums, guarded functions, rounding and statuses."""

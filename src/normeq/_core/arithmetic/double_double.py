@@ -61,12 +61,12 @@ class DoubleDouble:
 
 
 def rounded(a: Real) -> Array:
-    """The nearest floats."""
+    """The floats nearest to double-double numbers. An array is left as it is."""
     return a.hi if isinstance(a, DoubleDouble) else a
 
 
 def as_double_double(xp: Backend, a: Real) -> DoubleDouble:
-    """The same numbers as double-double."""
+    """Floats as double-double numbers, with a `lo` of 0."""
     return a if isinstance(a, DoubleDouble) else DoubleDouble(a, xp.zeros_like(a))
 
 
@@ -144,9 +144,8 @@ def matmul(xp: Backend, a: Real, b: Real) -> Real:
         return as_double_double(xp, a.hi @ rounded(b))
     # The slices go along a new first axis, so the operands need equally many.
     axes = max(a.hi.ndim, rounded(b).ndim)
-    a, b = tree_map(
-        lambda part: part[(*[None] * (axes - part.ndim), ...)], (a, as_double_double(xp, b))
-    )
+    operands = a, as_double_double(xp, b)
+    a, b = tree_map(lambda part: part[(*[None] * (axes - part.ndim), ...)], operands)
     return sliced_product(operator.matmul, slices(xp, a, -1), slices(xp, b, -2))
 
 

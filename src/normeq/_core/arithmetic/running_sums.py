@@ -12,7 +12,7 @@ from .double_double import DOUBLE_DOUBLE_ERROR, DoubleDouble, Real, rounded, two
 def running_total(xp: Backend, terms: Real, axis: int) -> Real:
     """The sum of the terms up to each. `axis` counts from the front."""
     shape = rounded(terms).shape
-    n, run = shape[axis], _run(xp, rounded(terms).dtype, isinstance(terms, DoubleDouble))
+    n, run = shape[axis], _run_length(xp, rounded(terms).dtype, isinstance(terms, DoubleDouble))
     if n <= run:
         return _in_one_run(xp, terms, axis)
     runs = math.ceil(n / run)
@@ -24,9 +24,8 @@ def running_total(xp: Backend, terms: Real, axis: int) -> Real:
         return xp.reshape(a, (*shape[:axis], runs, run, *shape[axis + 1 :]))
 
     def joined(a: Array) -> Array:
-        return xp.slice_along(
-            xp.reshape(a, (*shape[:axis], runs * run, *shape[axis + 1 :])), axis, 0, n
-        )
+        padded = xp.reshape(a, (*shape[:axis], runs * run, *shape[axis + 1 :]))
+        return xp.slice_along(padded, axis, 0, n)
 
     within = _in_one_run(xp, tree_map(split, terms), axis + 1)
     totals = tree_map(lambda a: delayed(xp, xp.slice_along(a, axis + 1, run - 1, 1), axis), within)
@@ -36,12 +35,12 @@ def running_total(xp: Backend, terms: Real, axis: int) -> Real:
 
 def running_error(xp: Backend, dtype: DType, n: int, extended: bool) -> float:
     """The relative error of `running_total`, by the reasoning of `Blocking.relative_error`."""
-    run, eps = _run(xp, dtype, extended), float(xp.finfo(dtype).eps)
+    run, eps = _run_length(xp, dtype, extended), float(xp.finfo(dtype).eps)
     drift = min(n, run) / 8 * math.sqrt(max(math.log(n, run), 1))
     return (DOUBLE_DOUBLE_ERROR + drift**2) * eps**2 if extended else math.hypot(5, drift) * eps
 
 
-def _run(xp: Backend, dtype: DType, extended: bool) -> int:
+def _run_length(xp: Backend, dtype: DType, extended: bool) -> int:
     """Terms added in sequence. Each halving gains a bit, and float64 has bits to spare."""
     return 512 if xp.finfo(dtype).bits == 64 and not extended else 32
 

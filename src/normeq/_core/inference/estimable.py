@@ -13,6 +13,7 @@ import functools
 from dataclasses import replace
 
 from ..._backend import Array, Backend, Pick
+from ..arithmetic.guards import norm, scaled_rows
 from ..arithmetic.rounding import stored_rounding
 from ..data.problems import broadcast
 from ..data.schedule import only_if, only_rows
@@ -54,7 +55,14 @@ def with_only_estimable_terms(
 def _keeps_relations(
     xp: Backend, model: LinearModel, design: Design, first: Array, slopes: Array
 ) -> Array:
-    is_null, null, diagonal = _null_vectors(xp, design)
+    """`is_estimable`, by the rule above. Only the columns that some fit aliases are looked at."""
+    is_null, null = design.aliased, design.factor  # (..., m) and (..., k, m)
+    columns = every = xp.indices(is_null.shape[-1], null)
+    if not xp.is_traced(is_null):
+        (columns,) = xp.nonzero(xp.any(xp.reshape(is_null, (-1, is_null.shape[-1])), axis=0))
+        is_null, null = (xp.take(a, columns, axis=-1) for a in (is_null, null))
+    diagonal = xp.where(every[:, None] == columns, xp.abs(null), 0.0)
+
     rounding = stored_rounding(xp, model.x_rounding, null)
     allowance = (rounding if isinstance(rounding, float) else rounding[:, None]) * xp.abs(null)
     if model.rank_tol:
@@ -66,35 +74,14 @@ def _keeps_relations(
 
     first = first[..., None]
     centred = slopes - first * design.shift[..., None, :] - first * design.offset[..., None, :]
-    own = xp.abs(slopes) @ allowance + xp.abs(first) * (floor + root_count * rms_miss)
-    excess = xp.where(is_null[..., None, :], xp.abs(centred @ null) - own, 0.0)
+    allowed = xp.abs(slopes) @ allowance + xp.abs(first) * (floor + root_count * rms_miss)
+    excess = xp.where(is_null[..., None, :], xp.abs(centred @ null) - allowed, 0.0)
     is_clear = xp.all(excess <= 0, axis=-1)
 
     def with_uncertainty(pick: Pick) -> Array:
         whitened = xp.where(design.aliased[..., None, :], 0.0, pick(centred) @ design.factor)
-        return xp.all(pick(excess) <= floor * _norm(xp, whitened), axis=-1)
+        whitened, scale = scaled_rows(xp, whitened)
+        return xp.all(pick(excess) <= floor * (scale * norm(xp, whitened))[..., None], axis=-1)
 
     # Whitening takes k² steps a row, so it is only for the rows that are still in doubt.
     return only_rows(xp, ~is_clear, with_uncertainty, is_clear)
-
-
-def _null_vectors(xp: Backend, design: Design) -> tuple[Array, Array, Array]:
-    """The m columns of the factor that may be null vectors.
-
-    Returns:
-        Which of them are, `(..., m)`; the columns, `(..., k, m)`; and the same with only their
-        entries on the factor's diagonal.
-    """
-    is_null, null = design.aliased, design.factor
-    columns = every = xp.indices(is_null.shape[-1], null)
-    if not xp.is_traced(is_null):
-        (columns,) = xp.nonzero(xp.any(xp.reshape(is_null, (-1, is_null.shape[-1])), axis=0))
-        is_null, null = (xp.take(a, columns, axis=-1) for a in (is_null, null))
-    return is_null, null, xp.where(every[:, None] == columns, xp.abs(null), 0.0)
-
-
-def _norm(xp: Backend, rows: Array) -> Array:
-    """The length of each row, `(..., 1)`, even where its squares are out of range."""
-    scale = xp.max(xp.abs(rows), axis=-1)[..., None]
-    rows = rows / xp.where(scale > 0, scale, 1.0)
-    return scale * xp.sqrt(xp.inner(rows, rows))[..., None]

@@ -1,4 +1,4 @@
-"""Standard errors, t tests and intervals. What the rows cannot tell is NaN.
+"""Standard errors, t tests and intervals. What the data does not determine is NaN.
 
 A combination a'β of the terms is first written on the whitened ones, as c = T'a. Then
 
@@ -9,20 +9,20 @@ so no covariance matrix is formed.
 
 import math
 from dataclasses import replace
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 from ..._backend import Array, Backend, compiled, record, static
+from ..arithmetic.guards import positive_or_one, quotient, root, scaled_rows
 from ..arithmetic.rounding import ROUNDING, epsilon
 from ..arithmetic.status import Status, flag, has_failed
 from ..solve.solution import LinearModel, Solution, kept_factor
-from . import statistics
 from .array_type import A
 from .estimable import is_estimable
 from .meat import Meat
 from .perfect import is_only_rounding
 from .prediction import predict
-from .statistics import root, unless_failed
-from .whitening import inflation, is_term, mean_square, terms_on_whitened, with_first
+from .statistics import df_of_noise, rank, unless_failed, where_df_left
+from .whitening import is_term, squared_scale, terms_on_whitened, variance_inflation, with_first
 
 
 class Estimates(NamedTuple, Generic[A]):
@@ -45,7 +45,7 @@ class Interval(NamedTuple, Generic[A]):
 
 @record
 class FittedModel:
-    """All that a fit knows."""
+    """A solution, with its model and what its covariance needs."""
 
     solution: Solution
     meat: Meat | None  # None for the classical covariance.
@@ -62,10 +62,10 @@ class Coverage:
 
 @compiled
 def with_meat(
-    xp: Backend, s: Solution, model: LinearModel, meat: Meat, is_rough: Array
+    xp: Backend, s: Solution, model: LinearModel, meat: Meat, is_inexact: Array
 ) -> FittedModel:
     """The fit with a robust covariance, which is `INACCURATE` where that misses the promise."""
-    status = xp.maximum(s.status, flag(xp, is_rough, Status.INACCURATE))
+    status = xp.maximum(s.status, flag(xp, is_inexact, Status.INACCURATE))
     return FittedModel(replace(s, status=status), meat, model)
 
 
@@ -73,15 +73,15 @@ def infer(xp: Backend, fit: FittedModel, coverage: Coverage) -> Estimates:
     """The estimate and the t test of each term, in the model without the aliased ones."""
     s, model = fit.solution, fit.model
     estimate = with_first(xp, s.intercept, s.coef, model)
-    errors = _errors(xp, fit, terms_on_whitened(xp, s, model), of_terms=True)
-    return _tested(xp, fit, estimate, errors, _is_reported(xp, fit), 0.0, coverage)
+    terms = estimate, terms_on_whitened(xp, s, model), _is_reported(xp, fit)
+    return _t_tests(xp, fit, terms, 0.0, coverage, of_terms=True)
 
 
 def cov(xp: Backend, fit: FittedModel) -> Array:
     """The covariance matrix of the terms."""
     s, meat = fit.solution, fit.meat
     terms = terms_on_whitened(xp, s, fit.model) * s.unit[..., None, None]
-    known = _is_reported(xp, fit) & _is_free(xp, fit)[..., None]
+    known = _is_reported(xp, fit) & _can_test(xp, fit)[..., None]
     if meat is None:
         unscaled = xp.gram(terms.mT) / xp.clip(freedom(xp, fit), min=1.0)[..., None, None]
     else:
@@ -98,15 +98,14 @@ def t_test(
     xp: Backend, fit: FittedModel, contrasts: Array, value: Array, coverage: Coverage
 ) -> Estimates:
     """A t test of each combination of the terms, given as the rows of `(r, p)`."""
-    estimate, on_whitened, estimable = combined(xp, fit, contrasts)
-    return _tested(xp, fit, estimate, _errors(xp, fit, on_whitened), estimable, value, coverage)
+    return _t_tests(xp, fit, combined(xp, fit, contrasts), value, coverage, of_terms=False)
 
 
 def interval(xp: Backend, fit: FittedModel, x: Array, coverage: Coverage) -> Interval:
     """Intervals around the predictions at rows `(..., q, k)`."""
     s = fit.solution
     on_whitened, estimable = _on_whitened(xp, fit, xp.ones_like(xp.sum(x, axis=-1)), x)
-    stderr, is_defined, _ = _errors(xp, fit, on_whitened)
+    stderr, is_defined, _ = _standard_errors(xp, fit, on_whitened)
     if coverage.of_new_row:
         noise = root(xp, s.unexplained / xp.clip(freedom(xp, fit), min=1.0))
         stderr = xp.hypot(stderr, (noise * s.unit * s.design.root_weight)[..., None])
@@ -118,7 +117,8 @@ def interval(xp: Backend, fit: FittedModel, x: Array, coverage: Coverage) -> Int
 def vif(xp: Backend, fit: FittedModel) -> Array:
     """By how much the other columns inflate each slope's variance."""
     s = fit.solution
-    return xp.where(s.design.aliased | has_failed(s.status)[..., None], math.nan, inflation(xp, s))
+    is_undefined = s.design.aliased | has_failed(s.status)[..., None]
+    return xp.where(is_undefined, math.nan, variance_inflation(xp, s))
 
 
 def loglik(xp: Backend, fit: FittedModel) -> Array:
@@ -126,12 +126,11 @@ def loglik(xp: Backend, fit: FittedModel) -> Array:
     s = fit.solution
     n = xp.clip(xp.astype(s.design.count, s.coef.dtype), min=1.0)
     log_scale = xp.log(s.unit) + xp.log(s.design.root_weight)
-    log_variance = xp.log(xp.where(s.unexplained > 0, s.unexplained, 1.0) / n) + 2 * log_scale
+    log_variance = xp.log(positive_or_one(xp, s.unexplained) / n) + 2 * log_scale
     weights = 0.0 if s.design.tally is None else s.design.tally.log_weight
     value = (weights - n * (math.log(2 * math.pi) + 1 + log_variance)) / 2
-    return statistics.where_free(
-        xp, s, _residual_df(xp, fit), xp.where(s.unexplained > 0, value, math.inf)
-    )
+    value = xp.where(s.unexplained > 0, value, math.inf)
+    return where_df_left(xp, s, df_of_noise(xp, s, fit.model), value)
 
 
 def aic(xp: Backend, fit: FittedModel) -> Array:
@@ -146,8 +145,8 @@ def bic(xp: Backend, fit: FittedModel) -> Array:
 
 
 def freedom(xp: Backend, fit: FittedModel) -> Array:
-    """The degrees of freedom of tests, as floats."""
-    return _residual_df(xp, fit) if fit.meat is None else fit.meat.df
+    """The degrees of freedom of t tests and of the denominator of F tests, as floats."""
+    return df_of_noise(xp, fit.solution, fit.model) if fit.meat is None else fit.meat.df
 
 
 def scale_of_cov(xp: Backend, fit: FittedModel) -> Array:
@@ -155,7 +154,7 @@ def scale_of_cov(xp: Backend, fit: FittedModel) -> Array:
     s = fit.solution
     if fit.meat is None:
         return s.unexplained
-    return xp.where(fit.meat.is_classical, s.unexplained, mean_square(xp, s))
+    return xp.where(fit.meat.is_classical, s.unexplained, squared_scale(xp, s))
 
 
 def combined(xp: Backend, fit: FittedModel, contrasts: Array) -> tuple[Array, Array, Array]:
@@ -164,12 +163,8 @@ def combined(xp: Backend, fit: FittedModel, contrasts: Array) -> tuple[Array, Ar
     contrasts = xp.reshape(contrasts, (1,) * s.design.count.ndim + contrasts.shape)
     first, slopes = xp.sum(contrasts[..., :start], axis=-1), contrasts[..., start:]
     about_shift = slopes - first[..., None] * s.design.shift[..., None, :]
-    estimate = (
-        xp.matvec(about_shift, s.coef)
-        + first * s.centred_intercept[..., None]
-        + first * s.y_shift[..., None]
-    )
-    return estimate, *_on_whitened(xp, fit, first, slopes)
+    rise = xp.matvec(about_shift, s.coef) + first * s.centred_intercept[..., None]
+    return rise + first * s.y_shift[..., None], *_on_whitened(xp, fit, first, slopes)
 
 
 def least_variance(xp: Backend, meat: Meat, rotated: Array) -> Array:
@@ -177,19 +172,6 @@ def least_variance(xp: Backend, meat: Meat, rotated: Array) -> Array:
     rounding, diagonal = ROUNDING * epsilon(xp, meat.df), xp.diagonal(meat.matrix)
     floor = (2 * meat.noise) ** 2 + rounding**2 * xp.sum(diagonal, axis=-1)
     return xp.inner(rotated * (rounding * diagonal + floor[..., None])[..., None, :], rotated)
-
-
-def normalised(xp: Backend, rows: Array) -> tuple[Array, Array]:
-    """Rows scaled so that their squares are in range, and their scales."""
-    scale = xp.max(xp.abs(rows), axis=-1) if rows.shape[-1] else xp.sum(rows, axis=-1)
-    scale = xp.where(scale > 0, scale, 1.0)
-    return rows / scale[..., None], scale
-
-
-def quotient(xp: Backend, a: Array, b: Array) -> Array:
-    """`a / b`, which is infinite or NaN where b is 0, with derivatives that are not."""
-    limit = xp.where(a > 0, math.inf, xp.where(a < 0, -math.inf, xp.full_like(a, math.nan)))
-    return xp.where(b == 0, limit, a / xp.where(b == 0, 1.0, b))
 
 
 def _on_whitened(xp: Backend, fit: FittedModel, first: Array, slopes: Array) -> tuple[Array, Array]:
@@ -201,19 +183,12 @@ def _on_whitened(xp: Backend, fit: FittedModel, first: Array, slopes: Array) -> 
     return on_whitened, is_estimable(xp, fit.solution, fit.model, first, slopes)
 
 
-class _Errors(NamedTuple):
-    """What the covariance says of some combinations of the whitened terms."""
-
-    stderr: Array
-    is_defined: Array  # Whether the rows can tell it.
-    norm: Array
-
-
-def _errors(
+def _standard_errors(
     xp: Backend, fit: FittedModel, on_whitened: Array, *, of_terms: bool = False
-) -> _Errors:
-    s, meat, is_defined = fit.solution, fit.meat, _is_free(xp, fit)[..., None]
-    rows, scale = normalised(xp, on_whitened)
+) -> tuple[Array, Array, Array]:
+    """For combinations c of the whitened terms: the standard error, whether it is defined, |c|."""
+    s, meat, is_defined = fit.solution, fit.meat, _can_test(xp, fit)[..., None]
+    rows, scale = scaled_rows(xp, on_whitened)
     squares = xp.inner(rows, rows)
     if meat is None:
         variance = squares / xp.clip(freedom(xp, fit), min=1.0)[..., None]
@@ -224,31 +199,25 @@ def _errors(
         variance = xp.inner(rotated @ meat.matrix, rotated)
         is_defined = is_defined & (variance >= least_variance(xp, meat, rotated))
     stderr = root(xp, variance) * scale * (s.unit * root(xp, scale_of_cov(xp, fit)))[..., None]
-    return _Errors(stderr, is_defined, xp.sqrt(xp.constant(squares)) * xp.constant(scale))
+    return stderr, is_defined, xp.sqrt(xp.constant(squares)) * xp.constant(scale)
 
 
-def _tested(
-    xp: Backend,
-    fit: FittedModel,
-    estimate: Array,
-    errors: _Errors,
-    estimable: Array,
-    value: Array | float,
-    coverage: Coverage,
+def _t_tests(
+    xp: Backend, fit: FittedModel, rows: Any, value: Array, coverage: Coverage, *, of_terms: bool
 ) -> Estimates:
-    stderr, is_defined, norm = errors
+    """The t tests that combinations, given as `combined` returns them, have these values."""
+    estimate, on_whitened, estimable = rows
+    stderr, is_defined, length = _standard_errors(xp, fit, on_whitened, of_terms=of_terms)
     tvalue = quotient(xp, estimate - value, stderr)
     pvalue = xp.t_tail(xp.abs(tvalue), xp.clip(freedom(xp, fit), min=1.0)[..., None])
-    effects = xp.constant(estimate - value) / xp.where(norm > 0, norm, 1.0)
+    effects = xp.constant(estimate - value) / positive_or_one(xp, length)
     is_rounding = is_only_rounding(xp, fit.solution, fit.model.y_rounding, effects)
     tvalue, pvalue = (xp.where(is_rounding, math.nan, a) for a in (tvalue, pvalue))
     margin = stderr * _critical(xp, fit, coverage)
     rest = (stderr, tvalue, pvalue, estimate - margin, estimate + margin)
     known = estimable & ~has_failed(fit.solution.status)[..., None]
-    return Estimates(
-        xp.where(known, estimate, math.nan),
-        *(xp.where(known & is_defined, a, math.nan) for a in rest),
-    )
+    masked = (xp.where(known & is_defined, a, math.nan) for a in rest)
+    return Estimates(xp.where(known, estimate, math.nan), *masked)
 
 
 def _critical(xp: Backend, fit: FittedModel, coverage: Coverage) -> Array:
@@ -262,16 +231,10 @@ def _is_reported(xp: Backend, fit: FittedModel) -> Array:
     return kept & ~s.is_withheld[..., int(not fit.model.has_intercept) :]
 
 
-def _is_free(xp: Backend, fit: FittedModel) -> Array:
+def _can_test(xp: Backend, fit: FittedModel) -> Array:
     return (freedom(xp, fit) > 0) & ~has_failed(fit.solution.status)
-
-
-def _residual_df(xp: Backend, fit: FittedModel) -> Array:
-    """The rows less the rank of each design, whatever became of its targets."""
-    s = fit.solution
-    return xp.astype(s.design.count - statistics.kept_terms(xp, s, fit.model), s.coef.dtype)
 
 
 def _parameters(xp: Backend, fit: FittedModel) -> Array:
     s = fit.solution
-    return unless_failed(xp, s, xp.astype(statistics.rank(xp, s, fit.model) + 1, s.coef.dtype))
+    return unless_failed(xp, s, xp.astype(rank(xp, s, fit.model) + 1, s.coef.dtype))

@@ -11,12 +11,13 @@ import math
 from typing import Generic, NamedTuple
 
 from ..._backend import Backend
+from ..arithmetic.guards import quotient, root
 from ..arithmetic.rounding import promise
 from ..arithmetic.status import has_failed
 from ..data.problems import Block
 from . import statistics
 from .array_type import A
-from .estimates import FittedModel, quotient
+from .estimates import FittedModel
 from .perfect import is_perfect
 from .prediction import residuals
 from .whitening import leverage, whitened
@@ -36,24 +37,24 @@ class Influence(NamedTuple, Generic[A]):
 
 
 def influence(xp: Backend, fit: FittedModel, block: Block) -> Influence:
-    """The measures of each of the rows that were fitted."""
+    """The leverage and the leave-one-out diagnostics of each row that was fitted."""
     s, model = fit.solution, fit.model
-    rows = whitened(xp, block, s, model)
-    h, is_defined = leverage(xp, rows, s)
-    room = xp.where(is_defined, 1 - h, 1.0)
-    df = statistics.freedom(xp, s, model)[..., None]
+    u, r, is_present = whitened(xp, block, s, model)
+    h, is_defined = leverage(xp, u, s)
+    one_minus_h = xp.where(is_defined, 1 - h, 1.0)
+    df = statistics.df_of_noise(xp, s, model)[..., None]
     rank = xp.clip(xp.astype(statistics.rank(xp, s, model), df.dtype), min=1.0)[..., None]
 
-    removed = rows.residuals**2 / room  # The share of `rss` that goes with the row.
+    removed = r**2 / one_minus_h  # The share of `rss` that goes with the row.
     left = xp.where(1 - removed > promise(xp, h.dtype).stderr, 1 - removed, 0.0)
-    standard = rows.residuals * statistics.root(xp, (df - 1) / room)
-    studentized = quotient(xp, standard, statistics.root(xp, left))
+    standard = r * root(xp, (df - 1) / one_minus_h)
+    studentized = quotient(xp, standard, root(xp, left))
 
-    counts = rows.is_present & ~has_failed(s.status)[..., None]
+    counts = is_present & ~has_failed(s.status)[..., None]
     has_noise = counts & is_defined & ~is_perfect(xp, s, model.y_rounding)[..., None]
     return Influence(
         xp.where(counts, xp.where(is_defined, h, xp.round(h)), math.nan),
         xp.where(has_noise & (df > 1), studentized, math.nan),
-        xp.where(has_noise, removed * df / rank * h / room, math.nan),
-        xp.where(counts & is_defined, residuals(xp, s, block.x, block.y) / room, math.nan),
+        xp.where(has_noise, removed * df / rank * h / one_minus_h, math.nan),
+        xp.where(counts & is_defined, residuals(xp, s, block.x, block.y) / one_minus_h, math.nan),
     )

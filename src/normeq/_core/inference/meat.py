@@ -4,31 +4,34 @@ A combination c of the whitened terms has the variance c'Mc. The classical estim
 identity over `df_resid`. `sandwich` decides which of the estimates here a fit needs.
 """
 
+import functools
 from dataclasses import replace
 
 from ..._backend import Array, Backend, record, tree_map
 from ..arithmetic.double_double import Real, as_double_double
+from ..arithmetic.guards import largest, norm, positive_or_one
 from ..arithmetic.rounding import ROUNDING, epsilon, promise
 from ..arithmetic.status import has_failed
 from ..data.passes import AT_ONCE, SQUARES
 from ..data.problems import Block, RowSource, where_fits
 from ..solve.derivative import finite_rows, mask_failed_fits
 from ..solve.solution import LinearModel, Solution
-from . import statistics
+from . import whitening
 from .perfect import is_perfect, line_size, y_rounding
 from .scores import Checks, Correction, ExactChecks, Passes, is_dependent, score_sums
-from .whitening import amplification, is_term, rms, terms_on_whitened, terms_on_whitened_exactly
+from .statistics import df_of_noise
+from .whitening import amplification, is_term, residual_scale
 
 
 @record
 class Meat:
-    """The covariance of the whitened terms, over `whitening.mean_square`."""
+    """The covariance of the whitened terms, over `whitening.squared_scale`."""
 
     rotation: Array  # (..., p, p): orthogonal
     matrix: Array  # (..., p, p): `rotation' M rotation`
     of_terms: Array  # (..., p): c'Mc / c'c for the intercept and each slope; 0 where it vanishes
     noise: Array  # The error of √(c'Mc) where |c| is 1.
-    df: Array  # For tests, as floats. 0 where the rows cannot tell the covariance.
+    df: Array  # For tests, as floats. 0 where the rows do not determine the covariance.
     is_classical: Array  # Where the residuals are all 0, and so have no pattern to weigh.
 
 
@@ -38,31 +41,30 @@ class MeatEstimate:
 
     meat: Meat
     may_cancel: Array
-    is_rough: Array
+    is_inexact: Array
 
 
 def in_working_precision(
-    xp: Backend, passes: Passes, model: LinearModel, s: Solution, before: Meat | None = None
+    xp: Backend, passes: Passes, old: MeatEstimate | None, model: LinearModel, s: Solution
 ) -> MeatEstimate:
     """The meat, summed along the eigenvectors of an earlier estimate if there is one."""
-    eps = epsilon(xp, s.coef)
+    s, eps = mask_failed_fits(xp, s), epsilon(xp, s.coef)
     terms, _ = _unit_terms(xp, s, model)
-    rotation = xp.identity(terms) if before is None else _eigenvectors(xp, before)
-    basis = None if before is None else _side_by_side(xp, rotation, terms.mT)
+    rotation = xp.identity(terms) if old is None else _eigenvectors(xp, old.meat)
+    basis = None if old is None else _basis(xp, rotation, terms)
     products, keys, *sums = passes.score_sums(xp, model, s, basis, None)
     checks = Checks(*sums)
-    if before is None:
+    if old is None:
         matrix, of_terms = products, _per_unit_norm(xp, products, terms)
         may_cancel = _may_cancel(xp, matrix, is_term(xp, s, model))
     else:
-        matrix, of_terms = _split(xp, products, terms)
-        may_cancel = xp.zeros_like(s.status, dtype=xp.bool)
+        (matrix, of_terms), may_cancel = _split(xp, products, terms), False
 
     # U'U - I and U'r show the error of the solution. The rest is the rounding of each row.
     excess = checks.gram - _kept_identity(xp, s, model)
     whitening_error = eps * amplification(xp, s)
-    bread_error = _largest_entry(xp, excess) + whitening_error
-    residual_error = eps * line_size(xp, s) / rms(xp, s) + _norm(xp, checks.moment)
+    bread_error = largest(xp, xp.abs(excess), (-2, -1)) + whitening_error
+    residual_error = eps * line_size(xp, s) / residual_scale(xp, s) + norm(xp, checks.moment)
     noise = bread_error * (_root_trace(xp, matrix) + xp.sqrt(checks.through_leverage))
     if is_dependent(model):  # Errors may have one sign throughout a total.
         noise = noise + residual_error + whitening_error + ROUNDING * eps
@@ -70,26 +72,25 @@ def in_working_precision(
         noise = noise + residual_error * xp.sqrt(checks.through_residuals)
 
     holds = _keeps_promise(xp, of_terms, noise[..., None]) | ~is_term(xp, s, model)
-    if before is not None:  # An F test rests on the quietest direction that is not just 0.
+    if old is not None:  # An F test rests on the quietest direction that is not just 0.
         quiet, error = xp.diagonal(matrix), noise[..., None]
         holds = holds & (_keeps_promise(xp, quiet, error) | (quiet <= error**2))
-    is_rough = ~xp.all(holds, axis=-1) | (checks.saturated > 0)
-    meat = Meat(rotation, matrix, of_terms, noise, _freedom(xp, s, model, keys), _is_void(xp, s))
-    return _finished(xp, s, model, keys, MeatEstimate(meat, may_cancel, is_rough))
+    is_inexact = ~xp.all(holds, axis=-1) | (checks.saturated > 0)
+    factor, df = _small_sample(xp, s, model, keys)
+    meat = Meat(rotation, matrix, of_terms, noise, df, is_classical=False)
+    return _finished(xp, s, model, factor, MeatEstimate(meat, may_cancel, is_inexact))
 
 
 def in_double_double(
-    xp: Backend, passes: Passes, model: LinearModel, s: Solution, before: Meat
+    xp: Backend, passes: Passes, old: MeatEstimate, model: LinearModel, s: Solution
 ) -> MeatEstimate:
     """The meat of a corrected solution. A variance that is 0 within its error is taken as 0."""
-    eps = epsilon(xp, s.coef)
+    s, eps = mask_failed_fits(xp, s), epsilon(xp, s.coef)
     terms, unit = _unit_terms(xp, s, model)
-    exact_terms = tree_map(lambda a: a / unit, terms_on_whitened_exactly(xp, s, model))
+    exact_terms = tree_map(lambda a: a / unit, whitening.terms_on_whitened_exactly(xp, s, model))
     c = _correction(xp, s, model, terms, *passes.exact_equations(xp, model, s))
-    rotation = _eigenvectors(xp, before)
-    basis = tree_map(
-        lambda q, t: _side_by_side(xp, q, t.mT), as_double_double(xp, rotation), exact_terms
-    )
+    rotation = _eigenvectors(xp, old.meat)
+    basis = tree_map(functools.partial(_basis, xp), as_double_double(xp, rotation), exact_terms)
     products, keys, *sums = passes.score_sums(xp, model, s, basis - c.shrinkage @ basis.hi, c)
     checks, norms = ExactChecks(*sums), _squared_norms(xp, terms)
     matrix, of_terms = _split(xp, products, terms)
@@ -103,42 +104,33 @@ def in_double_double(
     vanishes = (of_terms <= least**2) | ~is_term(xp, s, model)
     is_saturated = checks.saturated > 0
     # As for sigma, a perfect fit need only keep its error below the rounding of y.
-    df = xp.clip(statistics.freedom(xp, s, model), min=1.0)
-    rounding = y_rounding(xp, s, 0.0) / rms(xp, s) / xp.sqrt(df)
+    df = xp.clip(df_of_noise(xp, s, model), min=1.0)
+    rounding = y_rounding(xp, s, 0.0) / residual_scale(xp, s) / xp.sqrt(df)
     is_excused = is_perfect(xp, s, 0.0)[..., None] & (noise <= rounding[..., None] / 4)
     holds = vanishes | is_excused | _keeps_promise(xp, of_terms, noise)
-    is_rough = ~xp.all(holds, axis=-1) & ~is_saturated
+    is_inexact = ~xp.all(holds, axis=-1) & ~is_saturated
     is_exact = xp.all((vanishes & is_excused) | ~is_term(xp, s, model), axis=-1)
-    meat = Meat(
-        rotation=rotation,
-        matrix=matrix,
-        of_terms=xp.where(vanishes, 0.0, of_terms),
-        noise=_largest_entry(xp, least[..., None]) / 2,
-        df=xp.where(is_saturated, 0.0, _freedom(xp, s, model, keys)),
-        is_classical=is_exact | _is_void(xp, s),
-    )
-    return _finished(xp, s, model, keys, MeatEstimate(meat, xp.zeros_like(is_rough), is_rough))
+    of_terms, noise = xp.where(vanishes, 0.0, of_terms), largest(xp, xp.abs(least)) / 2
+    factor, df = _small_sample(xp, s, model, keys)
+    meat = Meat(rotation, matrix, of_terms, noise, xp.where(is_saturated, 0.0, df), is_exact)
+    return _finished(xp, s, model, factor, MeatEstimate(meat, False, is_inexact))
 
 
 def smooth_meat(
     xp: Backend, found: tuple[Meat, Array], rows: RowSource, model: LinearModel, s: Solution
 ) -> tuple[Meat, Array]:
-    """The same meat, as a function of the rows and their solution."""
-    (meat, is_rough), s = found, mask_failed_fits(xp, s)
+    """The meat that was found, as a differentiable function of the rows and their solution."""
+    (meat, is_inexact), s = found, mask_failed_fits(xp, s)
 
     def sums(xp: Backend, block: Block, s: Solution) -> tuple[Array, ...]:
         return score_sums(xp, finite_rows(xp, block), model, s, None, None)[:2]
 
     products, keys = rows.accumulate(xp, AT_ONCE, sums, s)
-    matrix = products * _small_sample_factor(xp, s, model, keys)[..., None, None]
+    matrix = products * _small_sample(xp, s, model, keys)[0][..., None, None]
     matrix = where_fits(xp, meat.is_classical, 0.0, matrix)
     of_terms = _per_unit_norm(xp, matrix, _unit_terms(xp, s, model)[0])
-    smooth = replace(
-        meat,
-        matrix=xp.with_value(meat.rotation.mT @ matrix @ meat.rotation, meat.matrix),
-        of_terms=xp.with_value(of_terms, meat.of_terms),
-    )
-    return smooth, is_rough
+    matrix = xp.with_value(meat.rotation.mT @ matrix @ meat.rotation, meat.matrix)
+    return replace(meat, matrix=matrix, of_terms=xp.with_value(of_terms, meat.of_terms)), is_inexact
 
 
 def _correction(
@@ -151,62 +143,44 @@ def _correction(
     inverse = factor @ factor.mT
     step = xp.matvec(inverse, moment.hi)
     exact_eps = ROUNDING * eps**2
-    return Correction(
-        step=step,
-        shrinkage=inverse @ excess,
-        terms=terms.mT,
-        residual_error=exact_eps * line_size(xp, s) / rms(xp, s) + 2 * eps * _norm(xp, step),
-        leverage_error=exact_eps * amplification(xp, s) + 4 * eps * _largest_entry(xp, excess),
-    )
+    r_error = exact_eps * line_size(xp, s) / residual_scale(xp, s) + 2 * eps * norm(xp, step)
+    h_error = exact_eps * amplification(xp, s) + 4 * eps * largest(xp, xp.abs(excess), (-2, -1))
+    return Correction(step, inverse @ excess, terms.mT, r_error, h_error)
 
 
 def _finished(
-    xp: Backend, s: Solution, model: LinearModel, keys: Array, found: MeatEstimate
+    xp: Backend, s: Solution, model: LinearModel, factor: Array, found: MeatEstimate
 ) -> MeatEstimate:
-    """The estimate with its small-sample factor. Where no more can be had, nothing is in doubt."""
-    meat, factor = found.meat, _small_sample_factor(xp, s, model, keys)
+    """The estimate with its small-sample factor. A classical or undefined meat needs no retry."""
+    meat, failed = found.meat, has_failed(s.status)
+    is_classical = failed | (s.explained + s.unexplained == 0) | meat.is_classical
     robust = Meat(
         rotation=xp.broadcast_to(meat.rotation, meat.matrix.shape),
         matrix=meat.matrix * factor[..., None, None],
         of_terms=meat.of_terms * factor[..., None],
         noise=meat.noise * xp.sqrt(factor),
-        df=xp.where(has_failed(s.status), 0.0, meat.df),
-        is_classical=meat.is_classical,
+        df=xp.where(failed, 0.0, meat.df),
+        is_classical=is_classical,
     )
-    is_classical = meat.is_classical
     if xp.may_be_any(is_classical):
-        variance = 1 / xp.clip(statistics.freedom(xp, s, model), min=1.0)[..., None]
+        variance = 1 / xp.clip(df_of_noise(xp, s, model), min=1.0)[..., None]
         identity, zero = xp.identity(meat.matrix), xp.zeros_like(meat.noise)
-        classical = Meat(
-            identity, identity * variance[..., None], variance, zero, robust.df, is_classical
-        )
+        matrix = identity * variance[..., None]
+        classical = Meat(identity, matrix, variance, zero, robust.df, is_classical)
         robust = where_fits(xp, is_classical, classical, robust)
-    is_open = ~is_classical & (robust.df > 0)
-    return MeatEstimate(robust, found.may_cancel & is_open, found.is_rough & is_open)
+    may_improve = ~is_classical & (robust.df > 0)
+    return MeatEstimate(robust, may_improve & found.may_cancel, may_improve & found.is_inexact)
 
 
-def _is_void(xp: Backend, s: Solution) -> Array:
-    """Whether a fit failed or its y is constant, so that there are no residuals to look at."""
-    return has_failed(s.status) | (s.explained + s.unexplained == 0)
-
-
-def _small_sample_factor(xp: Backend, s: Solution, model: LinearModel, keys: Array) -> Array:
-    df = xp.clip(statistics.freedom(xp, s, model), min=1.0)
+def _small_sample(xp: Backend, s: Solution, model: LinearModel, keys: Array) -> tuple[Array, Array]:
+    """The factor for M, and the degrees of freedom of tests, given how many keys there are."""
+    df = df_of_noise(xp, s, model)
     n, keys = (xp.astype(a, df.dtype) for a in (s.design.count, keys))
+    divisor, of_keys = xp.clip(df, min=1.0), keys - 1  # The keys' totals add up to 0.
     if model.cov == "cluster":
-        return keys / xp.clip(keys - 1, min=1.0) * (n - 1) / df
-    return n / df if model.cov == "HC1" else xp.ones_like(df)
-
-
-def _freedom(xp: Backend, s: Solution, model: LinearModel, keys: Array) -> Array:
-    """The degrees of freedom of tests. The totals of the keys add up to 0, which costs one."""
-    df = statistics.freedom(xp, s, model)
-    if not is_dependent(model):
-        return df
-    of_keys = xp.astype(keys, df.dtype) - 1
-    if model.cov == "cluster":
-        return xp.where(df > 0, of_keys, 0.0)
-    return xp.minimum(df, of_keys) if model.has_periods else df
+        return keys / xp.clip(of_keys, min=1.0) * (n - 1) / divisor, xp.where(df > 0, of_keys, 0.0)
+    factor = n / divisor if model.cov == "HC1" else xp.ones_like(df)
+    return factor, xp.minimum(df, of_keys) if model.has_periods else df
 
 
 def _may_cancel(xp: Backend, matrix: Array, is_kept: Array) -> Array:
@@ -226,15 +200,15 @@ def _keeps_promise(xp: Backend, variance: Array, noise: Array) -> Array:
 
 
 def _eigenvectors(xp: Backend, meat: Meat) -> Array:
-    """Those of M. LAPACK would raise for a matrix that is not finite."""
+    """The eigenvectors of M. LAPACK would raise for a matrix that is not finite."""
     matrix = xp.where(xp.isfinite(meat.matrix), meat.matrix, 0.0)
     return meat.rotation @ xp.linalg.eigh(matrix)[1]
 
 
 def _unit_terms(xp: Backend, s: Solution, model: LinearModel) -> tuple[Array, Array]:
     """The rows of `terms_on_whitened` over powers of two near their sizes, and those powers."""
-    terms = terms_on_whitened(xp, s, model)
-    size = _largest_entry(xp, xp.constant(terms)[..., None])[..., None]
+    terms = whitening.terms_on_whitened(xp, s, model)
+    size = largest(xp, xp.abs(xp.constant(terms)))[..., None]
     least = float(xp.finfo(size.dtype).smallest_normal)
     unit = xp.power_of_two(xp.where(size >= least, size, 1.0))
     return terms / unit, unit
@@ -251,29 +225,19 @@ def _split(xp: Backend, products: Array, terms: Array) -> tuple[Array, Array]:
 
 
 def _squared_norms(xp: Backend, rows: Array) -> Array:
-    """Those of the rows, and 1 for an aliased term's row of zeros."""
-    squares = xp.inner(rows, rows)
-    return xp.where(squares > 0, squares, 1.0)
+    """The squared norm of each row, and 1 for an aliased term's row of zeros."""
+    return positive_or_one(xp, xp.inner(rows, rows))
 
 
-def _side_by_side(xp: Backend, a: Array, b: Array) -> Array:
-    return xp.concat(xp.broadcast_arrays(a, b), axis=-1)
+def _basis(xp: Backend, rotation: Array, terms: Array) -> Array:
+    """The directions to sum along, as columns: the rotation's, and then each term's."""
+    return xp.concat(xp.broadcast_arrays(rotation, terms.mT), axis=-1)
 
 
 def _kept_identity(xp: Backend, s: Solution, model: LinearModel) -> Array:
     """What U'U should be."""
     is_kept = xp.astype(is_term(xp, s, model), s.coef.dtype)
     return xp.identity(is_kept) * is_kept[..., None]
-
-
-def _largest_entry(xp: Backend, matrix: Array) -> Array:
-    if 0 in matrix.shape[-2:]:
-        return xp.sum(matrix, axis=(-2, -1))
-    return xp.max(xp.abs(matrix), axis=(-2, -1))
-
-
-def _norm(xp: Backend, vector: Array) -> Array:
-    return xp.sqrt(xp.inner(vector, vector))
 
 
 def _root_trace(xp: Backend, matrix: Array) -> Array:

@@ -8,14 +8,15 @@ A line is evaluated about a point of the data, so that no offset cancels:
 import functools
 import math
 from dataclasses import replace
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 from ..._backend import Array, Backend, DType, Shape, T, tree_map
+from ..arithmetic.guards import positive_or_one
 from ..arithmetic.status import has_failed
 from ..data.passes import Blocking
 from ..data.problems import Block, RowSource, where_fits
 from ..data.tiles import map_passes
-from ..moments.origin import find_origin
+from ..moments.origin import Origin, find_origin
 from ..moments.sums import relative_weights
 from ..solve.solution import LinearModel, Solution
 from .array_type import A
@@ -42,11 +43,11 @@ def lines_alone(s: Solution, *, may_be_aliased: bool) -> Solution:
     return replace(s, design=design, **unread)
 
 
-def in_type(xp: Backend, fit: T, own: DType, dtype: DType) -> T:
-    """A fit whose floats are of its `own` type, widened to that of the rows."""
-    if own == dtype:
+def in_type(xp: Backend, fit: T, fitted: DType, dtype: DType) -> T:
+    """A fit whose floats are of the type `fitted`, cast to `dtype`, the type of the new rows."""
+    if fitted == dtype:
         return fit
-    return tree_map(lambda a: xp.astype(a, dtype) if a.dtype == own else a, fit)
+    return tree_map(lambda a: xp.astype(a, dtype) if a.dtype == fitted else a, fit)
 
 
 def sharing(s: Solution, row_designs: Shape) -> int:
@@ -94,55 +95,51 @@ def score(xp: Backend, s: Solution, model: LinearModel, rows: RowSource) -> Scor
 def _score(
     xp: Backend, model: LinearModel, rows: RowSource, s: Solution, blocking: Blocking
 ) -> tuple[Array, ...]:
+    """`score` in two passes: for the mean and the scale of y, and then for the errors."""
     origin = xp.constant(find_origin(xp, rows, blocking._replace(raw=True)))
 
-    def sums(
-        xp: Backend, block: Block, root_unit: Array, values: list[Array], squared: list[Array]
-    ) -> tuple[Array, ...]:
-        w = relative_weights(xp, block, root_unit)
-        if w is None:
-            terms = [*values, *(a * a for a in squared)]
-        else:  # The weight goes in first, as the square of a light outlier may overflow.
-            values, squared = ([xp.where(w != 0, a, 0.0) for a in b] for b in (values, squared))
-            terms = [*(w * a for a in values), *(w * a * a for a in squared)]
-        return tuple(xp.sum(a, axis=-1) for a in terms)
+    def of_y(xp: Backend, block: Block, origin: Origin) -> tuple[Array, ...]:
+        v = block.y - origin.y[..., None]
+        return _weighted_sums(xp, block, origin, [xp.ones_like(v), v, xp.abs(v)], [])
 
-    def of_y(xp: Backend, block: Block, root_unit: Array, origin: Array) -> tuple[Array, ...]:
-        v = block.y - origin[..., None]
-        return sums(xp, block, root_unit, [xp.ones_like(v), v, xp.abs(v)], [])
-
-    def of_errors(
-        xp: Backend, block: Block, root_unit: Array, s: Solution, *scale: Array
-    ) -> tuple[Array, ...]:
-        origin, mean, unit = (a[..., None] for a in scale)
+    def of_errors(xp: Backend, block: Block, origin: Origin, s: Solution, *y_scale: Array) -> Any:
+        mean, unit = (a[..., None] for a in y_scale)
         s = in_type(xp, s, s.coef.dtype, rows.dtype)
         errors = residuals(xp, s, block.x, block.y)
-        scaled = [a / unit for a in (errors, block.y - origin - mean)]
-        totals = sums(xp, block, root_unit, [xp.abs(errors)], scaled)
-        return totals if s.design.factor is None else (*totals, _unknown_rows(xp, s, model, block))
+        scaled = [a / unit for a in (errors, block.y - origin.y[..., None] - mean)]
+        totals = _weighted_sums(xp, block, origin, [xp.abs(errors)], scaled)
+        if s.design.factor is None:
+            return totals
+        is_unknown = ~can_predict(xp, s, model, block.x)
+        is_unknown = is_unknown if block.w is None else is_unknown & (block.w != 0)
+        return *totals, xp.count_nonzero(is_unknown, axis=-1)
 
-    weight, total, spread = rows.accumulate(xp, blocking, of_y, origin.root_unit, origin.y)
-    weight, varies = xp.where(weight > 0, weight, 1.0), spread > 0
+    of_targets = Origin(None, origin.y, origin.root_unit, None, None)
+    weight, total, spread = rows.accumulate(xp, blocking, of_y, of_targets)
+    weight, varies = positive_or_one(xp, weight), spread > 0
     unit = xp.where(varies, spread / weight, 1.0)
-    per_fit = origin.root_unit, s, origin.y, total / weight, unit
+    per_fit = of_targets, s, total / weight, unit
     absolute, squared, variation, *unknown = rows.accumulate(xp, blocking, of_errors, *per_fit)
     r2 = 1 - squared / xp.where(varies, variation, 1.0)
     r2 = xp.where(varies | xp.isnan(r2), r2, xp.astype(absolute == 0, r2.dtype))
-    scores = (
-        absolute / weight,
-        squared / weight * unit * unit,
-        xp.where(origin.count > 1, r2, math.nan),
-    )
+    r2 = xp.where(origin.count > 1, r2, math.nan)
     failed = has_failed(s.status) | has_failed(origin.status)
     failed = failed | (unknown[0] > 0) if unknown else failed
+    scores = absolute / weight, squared / weight * unit * unit, r2
     return tuple(xp.where(failed, math.nan, a) for a in scores)
 
 
-def _unknown_rows(xp: Backend, s: Solution, model: LinearModel, block: Block) -> Array:
-    """The number of rows that count and are not estimable."""
-    is_unknown = ~can_predict(xp, s, model, block.x)
-    is_unknown = is_unknown if block.w is None else is_unknown & (block.w != 0)
-    return xp.count_nonzero(is_unknown, axis=-1)
+def _weighted_sums(
+    xp: Backend, block: Block, origin: Origin, values: list[Array], squared: list[Array]
+) -> tuple[Array, ...]:
+    """The weighted sums of each of `values`, and of the squares of each of `squared`."""
+    w = relative_weights(xp, block, origin.root_unit)
+    if w is None:
+        terms = [*values, *(a * a for a in squared)]
+    else:  # The weight goes in first, as the square of a light outlier may overflow.
+        values, squared = ([xp.where(w != 0, a, 0.0) for a in b] for b in (values, squared))
+        terms = [*(w * a for a in values), *(w * a * a for a in squared)]
+    return tuple(xp.sum(a, axis=-1) for a in terms)
 
 
 def _rise(xp: Backend, s: Solution, x: Array) -> Array:

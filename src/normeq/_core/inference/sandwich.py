@@ -6,16 +6,14 @@ many of these steps as it needs to keep the promise for standard errors.
 1. Sum M in working precision, and estimate the error of the scores.
 2. If c'Mc can cancel, as when one group is much quieter than another, sum again along the
    eigenvectors of M and along each term, where nothing is left to cancel.
-3. If the scores themselves are too rough, as they are at a row of high leverage, correct the
+3. If the scores themselves are too inexact, as they are at a row of high leverage, correct the
    solution and do the same in double-double.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from ..._backend import Array, Backend, compiled
 from ..data.problems import RowSource
-from ..solve.derivative import mask_failed_fits
 from ..solve.solution import LinearModel, Solution
 from .meat import Meat, MeatEstimate, in_double_double, in_working_precision
 from .scores import Passes, PassesInMemory
@@ -23,13 +21,13 @@ from .scores import Passes, PassesInMemory
 
 def sandwich(xp: Backend, passes: Passes, model: LinearModel, s: Solution) -> tuple[Meat, Array]:
     """The meat of each fit, and whether it misses the promise even so."""
-    estimate = _step_1(xp, passes, model, s)
+    estimate = compiled(in_working_precision)(xp, passes, None, model, s)
     # Step 3 does the work of step 2 as well, so a traced fit need not compile both.
     if not xp.is_traced(estimate.may_cancel) and xp.may_be_any(estimate.may_cancel):
-        estimate = _step_2(xp, passes, estimate, model, s)
-    if xp.may_be_any(estimate.may_cancel) or xp.may_be_any(estimate.is_rough):
-        estimate = _step_3(xp, passes, estimate, model, s)
-    return estimate.meat, estimate.is_rough
+        estimate = _sum_rotated(xp, passes, estimate, model, s)
+    if xp.may_be_any(estimate.may_cancel) or xp.may_be_any(estimate.is_inexact):
+        estimate = _sum_exactly(xp, passes, estimate, model, s)
+    return estimate.meat, estimate.is_inexact
 
 
 def sandwich_of_rows(
@@ -40,21 +38,10 @@ def sandwich_of_rows(
 
 
 @compiled
-def _step_1(xp: Backend, passes: Passes, model: LinearModel, s: Solution) -> MeatEstimate:
-    return in_working_precision(xp, passes, model, mask_failed_fits(xp, s))
+def _sum_rotated(xp: Backend, passes: Passes, old: MeatEstimate, *fit: Any) -> MeatEstimate:
+    return passes.retry(xp, old.may_cancel, in_working_precision, old, *fit)
 
 
 @compiled
-def _step_2(xp: Backend, passes: Passes, old: MeatEstimate, *fit: Any) -> MeatEstimate:
-    return passes.retry(xp, old.may_cancel, _continuing(in_working_precision), old, *fit)
-
-
-@compiled
-def _step_3(xp: Backend, passes: Passes, old: MeatEstimate, *fit: Any) -> MeatEstimate:
-    return passes.retry(xp, old.may_cancel | old.is_rough, _continuing(in_double_double), old, *fit)
-
-
-def _continuing(step: Callable[..., MeatEstimate]) -> Callable[..., MeatEstimate]:
-    return lambda xp, passes, old, model, s: step(
-        xp, passes, model, mask_failed_fits(xp, s), old.meat
-    )
+def _sum_exactly(xp: Backend, passes: Passes, old: MeatEstimate, *fit: Any) -> MeatEstimate:
+    return passes.retry(xp, old.may_cancel | old.is_inexact, in_double_double, old, *fit)

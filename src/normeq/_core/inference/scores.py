@@ -1,8 +1,8 @@
 """The passes over the rows that a robust covariance needs.
 
-In whitened coordinates (see `whitening`) the score of row i is u_i r_i g_i. The inflation g_i is
+In whitened coordinates (see `whitening`) the score of row i is u_i r_i g_i. The adjustment g_i is
 1 / (1 - h_i) for HC3, the root of that for HC2, and otherwise 1. A pass sums the outer products of
-the scores, or of their totals (see `dependence`), along with what tells how accurate they are.
+the scores, or of their totals (see `dependence`), along with the sums that bound their error.
 """
 
 import abc
@@ -23,7 +23,7 @@ from .whitening import leverage, whitened, whitened_exactly
 
 @record
 class Correction:
-    """What rounding left undone in a solution, and the errors that remain once it is mended."""
+    """A step of iterative refinement in whitened coordinates, and the errors that it leaves."""
 
     step: Array  # (..., p): the regression of r on U, which should be 0
     shrinkage: Array  # (..., p, p): I - (U'U)⁻¹, which should be 0
@@ -32,18 +32,10 @@ class Correction:
     leverage_error: Array  # That of h_i, over h_i.
 
 
-class Scores(NamedTuple):
-    """The scores of a block of rows."""
-
-    values: Real  # (..., n, p)
-    is_present: Array  # (..., n)
-    checks: tuple[Array, ...]  # The sums of `Checks`, or of `ExactChecks`.
-
-
 class Checks(NamedTuple):
-    """The sums that tell the error of scores in working precision."""
+    """The sums that bound the error of scores in working precision."""
 
-    saturated: Array  # The number of rows whose leverage cannot be told from 1.
+    saturated: Array  # The number of rows whose leverage is 1 within its error.
     gram: Array  # U'U
     moment: Array  # U'r
     through_residuals: Array  # The scores' squared error, if each r_i is off by |u_i|.
@@ -51,7 +43,7 @@ class Checks(NamedTuple):
 
 
 class ExactChecks(NamedTuple):
-    """The sums that tell the error of scores in double-double."""
+    """The sums that bound the error of scores in double-double."""
 
     saturated: Array
     error: Array  # (..., p): the squared error of each term's scores
@@ -114,34 +106,29 @@ def score_sums(
 
 def row_scores(
     xp: Backend, block: Block, model: LinearModel, s: Solution, correction: Correction | None
-) -> Scores:
-    """The scores in working precision, or with a correction in double-double."""
+) -> tuple[Real, Array, tuple[Array, ...]]:
+    """The scores `(..., n, p)`, which rows are present, and `Checks`; exactly, if corrected."""
     if correction is not None:
         return _exact_scores(xp, block, model, s, correction)
-    rows = whitened(xp, block, s, model)
-    h, is_below_1 = leverage(xp, rows, s)
-    room, inflation, saturated = _inflation(xp, model, 1 - h, is_below_1)
-    inflated = rows.residuals if room is None else rows.residuals * inflation
-    by_residuals = h if room is None else h * inflation
-    by_leverage = h[..., :0] if room is None else inflated / room * h
-    checks = Checks(
-        saturated,
-        outer_products(xp, rows.terms, None),
-        xp.matvec(rows.terms.mT, rows.residuals),
-        xp.inner(by_residuals, by_residuals),
-        xp.inner(by_leverage, by_leverage),
-    )
-    return Scores(rows.terms * inflated[..., None], rows.is_present, tuple(checks))
+    u, r, is_present = whitened(xp, block, s, model)
+    h, is_below_1 = leverage(xp, u, s)
+    one_minus_h, g, saturated = _leverage_adjustment(xp, model, 1 - h, is_below_1)
+    adjusted, by_r, by_h = r, h, h[..., :0]  # The last two: how errors in r and h reach the scores.
+    if g is not None:
+        adjusted, by_r = r * g, h * g
+        by_h = adjusted / one_minus_h * h
+    gram, moment = outer_products(xp, u, None), xp.matvec(u.mT, r)
+    checks = Checks(saturated, gram, moment, xp.inner(by_r, by_r), xp.inner(by_h, by_h))
+    return u * adjusted[..., None], is_present, tuple(checks)
 
 
 def exact_equations(
     xp: Backend, block: Block, model: LinearModel, s: Solution
 ) -> tuple[DoubleDouble, DoubleDouble]:
     """U'U and U'r in double-double."""
-    rows = whitened_exactly(xp, block, s, model)
-    transposed = tree_map(lambda a: a.mT, rows.terms)
-    moment = matmul(xp, transposed, rows.residuals[..., None])[..., 0]
-    return matmul(xp, transposed, rows.terms), moment
+    u, r, _ = whitened_exactly(xp, block, s, model)
+    transposed = tree_map(lambda a: a.mT, u)
+    return matmul(xp, transposed, u), matmul(xp, transposed, r[..., None])[..., 0]
 
 
 def outer_products(xp: Backend, rows: Real, basis: Real | None) -> Array:
@@ -155,28 +142,28 @@ def outer_products(xp: Backend, rows: Real, basis: Real | None) -> Array:
 
 def _exact_scores(
     xp: Backend, block: Block, model: LinearModel, s: Solution, c: Correction
-) -> Scores:
-    rows = map_block(xp, functools.partial(whitened_exactly, model=model), block, s)
-    u = rows.terms.hi
-    r = rows.residuals - xp.matvec(u, c.step)
-    h = dot(xp, rows.terms, rows.terms) - xp.inner(u @ c.shrinkage, u)
-    room, leverage_error = (-h + 1.0).hi, c.leverage_error[..., None]
-    room, inflation, saturated = _inflation(xp, model, room, room > 4 * leverage_error)
+) -> tuple[Real, Array, tuple[Array, ...]]:
+    u, r, is_present = map_block(xp, functools.partial(whitened_exactly, model=model), block, s)
+    r = r - xp.matvec(u.hi, c.step)
+    h = dot(xp, u, u) - xp.inner(u.hi @ c.shrinkage, u.hi)
+    one_minus_h, h_error = (-h + 1.0).hi, c.leverage_error[..., None]
+    is_below_1 = one_minus_h > 4 * h_error
+    one_minus_h, g, saturated = _leverage_adjustment(xp, model, one_minus_h, is_below_1)
     error = c.residual_error[..., None] * xp.sqrt(xp.abs(h.hi))
-    if room is not None:
-        r = r * inflation
-        error = error * inflation + xp.abs(r.hi) * h.hi * (leverage_error / room)
-    squares = ((u @ c.terms) ** 2).mT
+    if g is not None:
+        r = r * g
+        error = error * g + xp.abs(r.hi) * h.hi * (h_error / one_minus_h)
+    squares = ((u.hi @ c.terms) ** 2).mT
     checks = ExactChecks(saturated, xp.matvec(squares, error**2), xp.matvec(squares, r.hi**2))
-    return Scores(rows.terms * r[..., None], rows.is_present, tuple(checks))
+    return u * r[..., None], is_present, tuple(checks)
 
 
-def _inflation(
-    xp: Backend, model: LinearModel, room: Array, is_below_1: Array
+def _leverage_adjustment(
+    xp: Backend, model: LinearModel, one_minus_h: Array, is_below_1: Array
 ) -> tuple[Any, Any, Array]:
     """1 - h and g, which are None where g is 1, and the number of rows that have no g."""
     if model.cov not in ("HC2", "HC3"):
         return None, None, xp.count_nonzero(is_below_1[..., :0], axis=-1)
-    room = xp.where(is_below_1, room, 1.0)
-    inflation = 1 / (room if model.cov == "HC3" else xp.sqrt(room))
-    return room, inflation, xp.count_nonzero(~is_below_1, axis=-1)
+    one_minus_h = xp.where(is_below_1, one_minus_h, 1.0)
+    g = 1 / (one_minus_h if model.cov == "HC3" else xp.sqrt(one_minus_h))
+    return one_minus_h, g, xp.count_nonzero(~is_below_1, axis=-1)

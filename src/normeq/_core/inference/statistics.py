@@ -10,6 +10,7 @@ A `Solution` holds rss and tss - rss as mean squares over `unit**2`, which canno
 import math
 
 from ..._backend import Array, Backend
+from ..arithmetic.guards import positive_or_one, root
 from ..arithmetic.status import has_failed
 from ..solve.solution import LinearModel, Solution
 
@@ -18,17 +19,15 @@ def coef(xp: Backend, s: Solution, model: LinearModel) -> Array:
     known = xp.where(has_failed(s.status)[..., None], math.nan, s.coef)
     if s.is_withheld is not None:
         known = xp.where(s.is_withheld[..., 1:], math.nan, known)
-    return (
-        xp.where(left_out(xp, s, model), math.nan, known)
-        if xp.may_be_any(s.design.aliased)
-        else known
-    )
+    if model.minimum_norm or not xp.may_be_any(s.design.aliased):
+        return known
+    return xp.where(s.design.aliased, math.nan, known)
 
 
 def aliased(xp: Backend, s: Solution, model: LinearModel) -> Array:
-    if not xp.may_be_any(s.design.aliased):
+    if model.minimum_norm or not xp.may_be_any(s.design.aliased):
         return xp.zeros_like(s.coef, dtype=xp.bool)
-    return left_out(xp, s, model) & ~has_failed(s.status)[..., None]
+    return s.design.aliased & ~has_failed(s.status)[..., None]
 
 
 def intercept(xp: Backend, s: Solution, model: LinearModel) -> Array:
@@ -49,7 +48,7 @@ def n_absent(xp: Backend, s: Solution, model: LinearModel) -> Array:
 
 
 def rank(xp: Backend, s: Solution, model: LinearModel) -> Array:
-    return xp.where(has_failed(s.status), 0, kept_terms(xp, s, model))
+    return xp.where(has_failed(s.status), 0, _design_rank(xp, s, model))
 
 
 def df_resid(xp: Backend, s: Solution, model: LinearModel) -> Array:
@@ -64,38 +63,34 @@ def rss(xp: Backend, s: Solution, model: LinearModel) -> Array:
 
 def sigma(xp: Backend, s: Solution, model: LinearModel) -> Array:
     scale = s.unit * s.design.root_weight
-    df = freedom(xp, s, model)
-    return where_free(xp, s, df, root(xp, s.unexplained / xp.where(df > 1, df, 1.0)) * scale)
+    df = df_of_noise(xp, s, model)
+    return where_df_left(xp, s, df, root(xp, s.unexplained / xp.where(df > 1, df, 1.0)) * scale)
 
 
 def r2(xp: Backend, s: Solution, model: LinearModel) -> Array:
-    return unless_failed(xp, s, ratio(xp, s.explained, s.explained + s.unexplained))
+    return unless_failed(xp, s, _of_total(xp, s, s.explained))
 
 
 def r2_adj(xp: Backend, s: Solution, model: LinearModel) -> Array:
-    df = freedom(xp, s, model)
+    df = df_of_noise(xp, s, model)
     slopes = xp.astype(rank(xp, s, model) - int(model.has_intercept), s.coef.dtype)
     expected = s.unexplained * slopes / xp.where(df > 1, df, 1.0)
-    return where_free(xp, s, df, ratio(xp, s.explained - expected, s.explained + s.unexplained))
+    return where_df_left(xp, s, df, _of_total(xp, s, s.explained - expected))
 
 
-def kept_terms(xp: Backend, s: Solution, model: LinearModel) -> Array:
+def _design_rank(xp: Backend, s: Solution, model: LinearModel) -> Array:
     """The rank of each design, whatever became of its targets."""
     return xp.count_nonzero(~s.design.aliased, axis=-1) + int(model.has_intercept)
 
 
-def left_out(xp: Backend, s: Solution, model: LinearModel) -> Array:
-    """The columns that have no slope."""
-    return xp.zeros_like(s.design.aliased) if model.minimum_norm else s.design.aliased
+def df_of_noise(xp: Backend, s: Solution, model: LinearModel) -> Array:
+    """The degrees of freedom for estimating σ², as floats, for each design. A ridge leaves none."""
+    df = s.design.count - _design_rank(xp, s, model)
+    return xp.astype(df, s.coef.dtype) * float(not model.has_ridge)
 
 
-def freedom(xp: Backend, s: Solution, model: LinearModel) -> Array:
-    """The degrees of freedom that the noise is estimated with, as floats. A ridge leaves none."""
-    return xp.astype(df_resid(xp, s, model), s.coef.dtype) * float(not model.has_ridge)
-
-
-def where_free(xp: Backend, s: Solution, df: Array, values: Array) -> Array:
-    """The values, with NaN for the fits that failed or have no freedom."""
+def where_df_left(xp: Backend, s: Solution, df: Array, values: Array) -> Array:
+    """The values, with NaN for the fits that failed or have no degrees of freedom."""
     return xp.where(has_failed(s.status) | (df < 1), math.nan, values)
 
 
@@ -104,11 +99,8 @@ def unless_failed(xp: Backend, s: Solution, values: Array) -> Array:
     return xp.where(has_failed(s.status), math.nan, values)
 
 
-def ratio(xp: Backend, a: Array, b: Array) -> Array:
-    """`a / b` where b is positive, and NaN elsewhere, in a way that keeps derivatives finite."""
-    return xp.where(b > 0, a / (xp.where(b > 0, b, 1.0) if xp.differentiates else b), math.nan)
-
-
-def root(xp: Backend, a: Array) -> Array:
-    """The square root, with a derivative of 0 at 0. A rounding error below 0 counts as 0."""
-    return xp.where(a <= 0, 0.0, xp.sqrt(xp.where(a <= 0, 1.0, a)))
+def _of_total(xp: Backend, s: Solution, part: Array) -> Array:
+    """A mean square over that of y. It is NaN if y is constant, but its derivatives are not."""
+    total = s.explained + s.unexplained
+    divisor = positive_or_one(xp, total) if xp.differentiates else total
+    return xp.where(total > 0, part / divisor, math.nan)

@@ -9,21 +9,13 @@ import math
 from typing import Any, Generic, NamedTuple
 
 from ..._backend import Array, Backend
+from ..arithmetic.guards import positive_or_one, quotient, root, scaled_rows
 from ..arithmetic.rounding import ROUNDING, epsilon
 from ..arithmetic.status import has_failed
 from ..solve.solution import kept_factor
 from .array_type import A
-from .estimates import (
-    FittedModel,
-    combined,
-    freedom,
-    least_variance,
-    normalised,
-    quotient,
-    scale_of_cov,
-)
+from .estimates import FittedModel, combined, freedom, least_variance, scale_of_cov
 from .perfect import is_only_rounding
-from .statistics import root
 from .whitening import with_first
 
 
@@ -43,11 +35,8 @@ def f_test(xp: Backend, fit: FittedModel, contrasts: Array, value: Array) -> FTe
     basis, mixing, is_new = _orthonormal(xp, on_whitened)
     # A contrast that others imply must be given the value that they imply.
     value = xp.broadcast_to(value, (*[1] * (mixing.ndim - 2), contrasts.shape[0]))
-    noise = (
-        math.sqrt(xp.finfo(value.dtype).eps)
-        * xp.max(xp.abs(mixing), axis=-1)
-        * xp.max(xp.abs(value))
-    )
+    root_eps = math.sqrt(epsilon(xp, value))
+    noise = root_eps * xp.max(xp.abs(mixing), axis=-1) * xp.max(xp.abs(value))
     holds = xp.all(estimable & (is_new | (xp.abs(xp.matvec(mixing, value)) <= noise)), axis=-1)
     return _wald(xp, fit, basis, xp.matvec(mixing, estimate - value), is_new, holds)
 
@@ -73,23 +62,23 @@ def _wald(
     if meat is None:
         return _as_f(xp, fit, squares * freedom(xp, fit), is_new, holds)
 
-    # Made orthonormal once more, in units of the meat, loud combinations do not drown quiet ones.
+    # Made orthonormal once more, in units of the meat, large variances do not swamp small ones.
     identity = xp.identity(basis)
     sd = xp.constant(xp.diagonal(meat.matrix) + least_variance(xp, meat, identity))
-    sd = xp.sqrt(xp.where(sd > 0, sd, 1.0))[..., None, :]
+    sd = xp.sqrt(positive_or_one(xp, sd))[..., None, :]
     rows, mixing, is_kept = _orthonormal(xp, basis @ meat.rotation * sd)
     rows = rows / sd
     identity = xp.identity(basis.mT)
     covariance = rows @ meat.matrix @ rows.mT + xp.where(is_kept[..., None], 0.0, identity)
 
-    # With too few clusters it is singular. A first factoring tells, and keeps NaN from the second.
+    # With too few clusters it is singular. A trial factoring keeps NaN from the real one.
     of_variance_1 = xp.kernels.inverse_cholesky(xp.constant(covariance)).mT @ xp.constant(rows)
     is_clear = is_kept & (least_variance(xp, xp.constant(meat), of_variance_1) < 1)
     count = xp.astype(xp.count_nonzero(is_new, axis=-1), sd.dtype)
-    is_regular = xp.all(~is_new | is_clear, axis=-1) & (count <= _most(xp, fit))
-    factor = xp.kernels.inverse_cholesky(
-        xp.where(is_regular[..., None, None], covariance, identity)
-    )
+    max_rank = meat.df if fit.model.cov == "cluster" else math.inf  # Clusters' scores add up to 0.
+    is_regular = xp.all(~is_new | is_clear, axis=-1) & (count <= max_rank)
+    covariance = xp.where(is_regular[..., None, None], covariance, identity)
+    factor = xp.kernels.inverse_cholesky(covariance)
     effects = xp.matvec(factor.mT, xp.where(is_kept, xp.matvec(mixing, effects), 0.0))
     return _as_f(xp, fit, xp.inner(effects, effects), is_new, holds & is_regular)
 
@@ -97,13 +86,8 @@ def _wald(
 def _is_above_rounding(xp: Backend, fit: FittedModel, squares: Array) -> Array:
     """Whether effects with this sum of squares, over `unit**2`, are more than a perfect fit's."""
     s = xp.constant(fit.solution)
-    norm = (s.unit * xp.sqrt(xp.constant(squares)))[..., None]
-    return ~is_only_rounding(xp, s, fit.model.y_rounding, norm)[..., 0]
-
-
-def _most(xp: Backend, fit: FittedModel) -> Array | float:
-    """The greatest rank that the meat can have: clusters' scores add up to 0."""
-    return freedom(xp, fit) if fit.model.cov == "cluster" else math.inf
+    length = (s.unit * xp.sqrt(xp.constant(squares)))[..., None]
+    return ~is_only_rounding(xp, s, fit.model.y_rounding, length)[..., 0]
 
 
 def _as_f(xp: Backend, fit: FittedModel, squares: Array, is_new: Array, holds: Array) -> FTest:
@@ -120,7 +104,7 @@ def _as_f(xp: Backend, fit: FittedModel, squares: Array, is_new: Array, holds: A
 
 def _orthonormal(xp: Backend, rows: Array) -> tuple[Array, Array, Array]:
     """An orthonormal basis `mixing @ rows` (modified Gram-Schmidt), and which rows add to it."""
-    rows, scale = normalised(xp, rows)
+    rows, scale = scaled_rows(xp, rows)
     count, width = rows.shape[-2:]
     index = xp.indices(count, rows)[:, None]
     identity = xp.identity(scale)

@@ -8,66 +8,52 @@ Then U'U = I, U'r = 0 and r'r = 1, and the row's leverage is |u_i|². The 1 is t
 intercept, and an aliased column's entry is 0.
 """
 
-from ..._backend import Array, Backend, record
-from ..arithmetic.double_double import (
-    DoubleDouble,
-    Real,
-    as_double_double,
-    choose,
-    matmul,
-    square_root,
-    two_sum,
-)
+from typing import TypeAlias
+
+from ..._backend import Array, Backend
+from ..arithmetic.double_double import DoubleDouble, Real, choose, matmul, square_root, two_sum
+from ..arithmetic.guards import positive_or_one
 from ..arithmetic.rounding import epsilon, promise
 from ..data.problems import Block
 from ..solve.solution import LinearModel, Solution, kept_factor
 from .prediction import residuals
 
-
-@record
-class Whitened:
-    """A block of whitened rows. One that is absent is all zeros."""
-
-    terms: Real  # (..., n, p)
-    residuals: Real  # (..., n)
-    is_present: Array  # (..., n)
+Whitened: TypeAlias = tuple[Real, Real, Array]
+"""U, `(..., n, p)`; r, `(..., n)`; and whether each row is present. An absent row is all zeros."""
 
 
 def whitened(xp: Backend, block: Block, s: Solution, model: LinearModel) -> Whitened:
-    """The rows, in working precision."""
+    """A block's whitened rows and residuals, in working precision."""
     z = xp.deviations(xp.deviations(block.x, s.design.shift), s.design.offset)
     terms = with_first(xp, 1.0, z @ kept_factor(xp, s), model)
     root_weight = s.design.root_weight[..., None]
     if block.w is None:
         root = 1 / root_weight
     else:
-        root = xp.sqrt(xp.where(block.w > 0, block.w, 1.0)) / xp.astype(root_weight, block.w.dtype)
+        root = xp.sqrt(positive_or_one(xp, block.w)) / xp.astype(root_weight, block.w.dtype)
         root = xp.astype(root, z.dtype, copy=False)
-    r = residuals(xp, s, block.x, block.y) / rms(xp, s)[..., None]
+    r = residuals(xp, s, block.x, block.y) / residual_scale(xp, s)[..., None]
     return _weighted(xp, block, terms, r, root)
 
 
 def whitened_exactly(xp: Backend, block: Block, s: Solution, model: LinearModel) -> Whitened:
-    """The rows in double-double, for the line and the factor as they are stored."""
-    design = s.design
-    unit = _column_units(xp, s)
+    """`whitened` in double-double, for the line and the factor as they are stored."""
+    design, unit = s.design, _column_units(xp, s)
     z = two_sum(block.x / unit, -design.shift[..., None, :] / unit)
     z = choose(xp, ~design.aliased[..., None, :], z, 0.0)
     u = matmul(xp, z - design.offset[..., None, :] / unit, kept_factor(xp, s) * unit.mT)
     terms = DoubleDouble(with_first(xp, 1.0, u.hi, model), with_first(xp, 0.0, u.lo, model))
 
-    y_rms = rms(xp, s)[..., None]
+    y_rms = residual_scale(xp, s)[..., None]
     y_unit = xp.power_of_two(y_rms)
-    v = (
-        two_sum(block.y / y_unit, -s.y_shift[..., None] / y_unit)
-        - s.centred_intercept[..., None] / y_unit
-    )
+    v = two_sum(block.y / y_unit, -s.y_shift[..., None] / y_unit)
+    v = v - s.centred_intercept[..., None] / y_unit
     r = (v - matmul(xp, z, (s.coef / y_unit)[..., None] * unit.mT)[..., 0]) * (y_unit / y_rms)
 
     root_weight = design.root_weight[..., None]
     if block.w is None:
         return _weighted(xp, block, terms, r, 1 / root_weight)
-    w = xp.where(block.w > 0, block.w, 1.0)
+    w = positive_or_one(xp, block.w)
     near_root = xp.power_of_two(xp.sqrt(w))
     rest, scale = w / near_root / near_root, near_root / xp.astype(root_weight, w.dtype)
     rest, scale = (xp.astype(a, y_rms.dtype) for a in (rest, scale))
@@ -84,11 +70,9 @@ def terms_on_whitened_exactly(xp: Backend, s: Solution, model: LinearModel) -> D
     design, unit, factor = s.design, _column_units(xp, s), kept_factor(xp, s)
     mean = two_sum(design.shift[..., None, :] / unit, design.offset[..., None, :] / unit)
     mean = choose(xp, ~design.aliased[..., None, :], mean, 0.0)
-    centre, slopes = -matmul(xp, mean, factor * unit.mT)[..., 0, :], as_double_double(xp, factor)
-    return DoubleDouble(
-        _with_intercept(xp, centre.hi, slopes.hi, model, 1.0),
-        _with_intercept(xp, centre.lo, slopes.lo, model, 0.0),
-    )
+    centre = -matmul(xp, mean, factor * unit.mT)[..., 0, :]
+    hi = _with_intercept(xp, centre.hi, factor, model, 1.0)
+    return DoubleDouble(hi, _with_intercept(xp, centre.lo, xp.zeros_like(factor), model, 0.0))
 
 
 def with_first(xp: Backend, first: Array | float, rest: Array, model: LinearModel) -> Array:
@@ -105,25 +89,25 @@ def is_term(xp: Backend, s: Solution, model: LinearModel) -> Array:
     return with_first(xp, 1.0, xp.astype(~s.design.aliased, s.coef.dtype), model) > 0
 
 
-def rms(xp: Backend, s: Solution) -> Array:
+def residual_scale(xp: Backend, s: Solution) -> Array:
     """The scale of the residuals: their root mean square, unless that is lost in rounding."""
-    return s.unit * xp.sqrt(mean_square(xp, s))
+    return s.unit * xp.sqrt(squared_scale(xp, s))
 
 
-def mean_square(xp: Backend, s: Solution) -> Array:
-    """The square of `rms`, over `unit**2`. It is never 0."""
+def squared_scale(xp: Backend, s: Solution) -> Array:
+    """The square of `residual_scale`, over `unit**2`. It is never 0."""
     least = epsilon(xp, s.unit) ** 2 * s.explained
-    return xp.where(s.unexplained > least, s.unexplained, xp.where(least > 0, least, 1.0))
+    return xp.where(s.unexplained > least, s.unexplained, positive_or_one(xp, least))
 
 
-def leverage(xp: Backend, rows: Whitened, s: Solution) -> tuple[Array, Array]:
-    """Each row's leverage, and whether it is below 1 by more than its error."""
-    h = xp.inner(rows.terms, rows.terms)
+def leverage(xp: Backend, u: Array, s: Solution) -> tuple[Array, Array]:
+    """The leverage h of each whitened row, and whether it is below 1 by more than its error."""
+    h = xp.inner(u, u)
     error = promise(xp, h.dtype).coef + epsilon(xp, h) * amplification(xp, s)
     return h, 1 - h > 4 * error[..., None]
 
 
-def inflation(xp: Backend, s: Solution) -> Array:
+def variance_inflation(xp: Backend, s: Solution) -> Array:
     """The variance inflation factors, which are 0 for aliased columns."""
     standard = kept_factor(xp, s) * s.design.spread[..., None]
     return xp.inner(standard, standard)
@@ -131,17 +115,16 @@ def inflation(xp: Backend, s: Solution) -> Array:
 
 def amplification(xp: Backend, s: Solution) -> Array:
     """By how much whitening magnifies the rounding of a row."""
-    return xp.sqrt(1 + xp.sum(inflation(xp, s), axis=-1))
+    return xp.sqrt(1 + xp.sum(variance_inflation(xp, s), axis=-1))
 
 
 def _weighted(xp: Backend, block: Block, terms: Real, r: Real, root: Real) -> Whitened:
     terms, r = terms * root[..., None], r * root
     if block.w is None:
-        return Whitened(terms, r, xp.ones_like(block.y, dtype=xp.bool))
+        return terms, r, xp.ones_like(block.y, dtype=xp.bool)
     # An absent row's zeros may lie so far from the data that they overflow.
     is_present = block.w != 0
-    terms, r = choose(xp, is_present[..., None], terms, 0.0), choose(xp, is_present, r, 0.0)
-    return Whitened(terms, r, is_present)
+    return choose(xp, is_present[..., None], terms, 0.0), choose(xp, is_present, r, 0.0), is_present
 
 
 def _with_intercept(
@@ -155,5 +138,4 @@ def _with_intercept(
 
 def _column_units(xp: Backend, s: Solution) -> Array:
     """Powers of two near the spread of each column, `(..., 1, k)`."""
-    spread = s.design.spread
-    return xp.power_of_two(xp.where(spread > 0, spread, 1.0))[..., None, :]
+    return xp.power_of_two(positive_or_one(xp, s.design.spread))[..., None, :]

@@ -9,13 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..._backend import Array, Backend, compiled, tree_map
-from ..arithmetic.double_double import (
-    DOUBLE_DOUBLE_ERROR,
-    as_double_double,
-    choose,
-    recentred,
-    two_sum,
-)
+from ..arithmetic import double_double as dd
 from ..arithmetic.rounding import epsilon
 from ..data.problems import Problems, where_fits
 from .origin import Tally
@@ -26,16 +20,16 @@ SUMS = ("weight", "x_offset", "y_offset", "xx", "xy", "yy")
 
 @compiled
 def merged(xp: Backend, a: CentredMoments, b: CentredMoments) -> CentredMoments:
-    """The moments of the rows of both."""
+    """The moments of the union of two sets of rows."""
     units: Units = tree_map(xp.maximum, a.units, b.units)  # type: ignore[assignment]
     root_unit = xp.maximum(a.root_unit, b.root_unit)
     a, b = (_rescaled(xp, m, units, root_unit) for m in (a, b))
 
     weight = a.weight + b.weight
-    one = as_double_double(xp, xp.ones_like(weight.hi))
-    share = b.weight / choose(xp, weight.hi > 0, weight, one)
-    dx = two_sum(b.x_shift, -a.x_shift) + (b.x_offset - a.x_offset)
-    dy = two_sum(b.y_shift, -a.y_shift) + (b.y_offset - a.y_offset)
+    one = dd.as_double_double(xp, xp.ones_like(weight.hi))
+    share = b.weight / dd.choose(xp, weight.hi > 0, weight, one)
+    dx = dd.two_sum(b.x_shift, -a.x_shift) + (b.x_offset - a.x_offset)
+    dy = dd.two_sum(b.y_shift, -a.y_shift) + (b.y_offset - a.y_offset)
     reduced_weight = a.weight * share
     xx = a.xx + b.xx + (dx * reduced_weight[..., None])[..., None] * dx[..., None, :]
     xy = a.xy + b.xy + dx * (dy * reduced_weight)[..., None]
@@ -43,23 +37,21 @@ def merged(xp: Backend, a: CentredMoments, b: CentredMoments) -> CentredMoments:
 
     # Starting from the mean of the heavier side keeps the step small.
     is_b = share.hi > 0.5
-    x_shift, x_offset, y_shift, y_offset = where_fits(
-        xp, is_b, *((m.x_shift, m.x_offset, m.y_shift, m.y_offset) for m in (b, a))
-    )
+    means = ((m.x_shift, m.x_offset, m.y_shift, m.y_offset) for m in (b, a))
+    x_shift, x_offset, y_shift, y_offset = where_fits(xp, is_b, *means)
     step = share - xp.astype(is_b, x_shift.dtype)
-    x_shift, x_offset = recentred(x_shift, x_offset + dx * step[..., None])
-    y_shift, y_offset = recentred(y_shift, y_offset + dy * step)
-    error = DOUBLE_DOUBLE_ERROR * epsilon(xp, weight.hi) ** 2
+    x_shift, x_offset = dd.recentred(x_shift, x_offset + dx * step[..., None])
+    y_shift, y_offset = dd.recentred(y_shift, y_offset + dy * step)
+    error = dd.DOUBLE_DOUBLE_ERROR * epsilon(xp, weight.hi) ** 2
     noise = RoundingNoise(  # What each merge rounds is unrelated to what the others did.
         xp.hypot(a.noise.x + b.noise.x, error * xp.diagonal(xx.hi)),
         xp.hypot(a.noise.y + b.noise.y, error * yy.hi),
         xp.maximum(a.noise.relative_error, b.noise.relative_error),
     )
+    status = xp.where(b.count == 0, a.status, xp.maximum(a.status, b.status))
     return CentredMoments(
         count=xp.clip(a.count, max=xp.iinfo(a.count.dtype).max - b.count) + b.count,
-        status=xp.where(
-            a.count == 0, b.status, xp.where(b.count == 0, a.status, xp.maximum(a.status, b.status))
-        ),
+        status=xp.where(a.count == 0, b.status, status),
         tally=tree_map(xp.add, a.tally, b.tally),
         root_unit=root_unit,
         weight=weight,
@@ -83,7 +75,7 @@ def as_mergeable(xp: Backend, m: CentredMoments, rows: Problems) -> CentredMomen
         units = Units(*(xp.power_of_two(xp.sqrt(a)) for a in spreads))
         # Elimination in double-double would magnify the difference between the two triangles.
         m = replace(m, xx=(m.xx + m.xx.mT) / 2, units=tree_map(xp.ones_like, units))
-        sums: dict[str, Any] = {name: as_double_double(xp, getattr(m, name)) for name in SUMS}
+        sums: dict[str, Any] = {name: dd.as_double_double(xp, getattr(m, name)) for name in SUMS}
         m = _rescaled(xp, replace(m, **sums), units, m.root_unit)
     is_empty, zero = xp.broadcast_to(m.count == 0, rows.design_shape), xp.zeros_like(m.weight.hi)
     tally = m.tally or Tally(xp.zeros_like(m.count), zero)

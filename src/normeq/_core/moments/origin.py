@@ -1,11 +1,10 @@
 """A first look at each fit's rows: which count, and an origin to measure them from.
 
-Sums of products about 0 cancel where the data lies far from 0. About a row of its own they do not.
+Where the data lies far from 0, Σ x² - (Σ x)² / n cancels. With x - x₀ for a row x₀, it does not.
 """
 
-import functools
-
 from ..._backend import Array, Backend, record
+from ..arithmetic.guards import positive_or_one
 from ..arithmetic.status import Status, flag
 from ..data.passes import SEARCH, Blocking, Reduction
 from ..data.problems import Block, RowSource
@@ -13,7 +12,7 @@ from ..data.problems import Block, RowSource
 
 @record
 class Tally:
-    """What weights and gaps add to a description of the rows."""
+    """What `n_absent` and the log-likelihood need to know of the weights and the missing rows."""
 
     absent: Array  # The number of rows that do not count.
     log_weight: Array  # The sum of the logs of the others' weights.
@@ -32,7 +31,7 @@ class Origin:
 
 
 def find_origin(xp: Backend, rows: RowSource, blocking: Blocking = SEARCH) -> Origin:
-    """Without weights, the median of three rows; with them, the heaviest row."""
+    """Each fit's origin: without weights the median of three rows, with them the heaviest row."""
     middle_x, y = rows.middle_rows(xp)
     if y is not None:
         status = xp.zeros((1,) * y.ndim, dtype=xp.default_dtype("integral", y), device=xp.device(y))
@@ -45,24 +44,18 @@ def find_origin(xp: Backend, rows: RowSource, blocking: Blocking = SEARCH) -> Or
             row, none = xp.first_true(w), xp.zeros_like(count)
             rest = xp.astype(none, rows.dtype), count, none, none
         else:
-            row, logs = xp.argmax(w, axis=-1, keepdims=True), xp.log(xp.where(w > 0, w, 1.0))
+            row, logs = xp.argmax(w, axis=-1, keepdims=True), xp.log(positive_or_one(xp, w))
             bad = (xp.count_nonzero(kind, axis=-1) for kind in (w < 0, ~xp.isfinite(w)))
             rest = xp.astype(xp.sum(logs, axis=-1), rows.dtype), count, *bad
         x = xp.take_along_axis(block.x, row[..., None], axis=-2)[..., 0, :]
         w, y = (xp.take_along_axis(a, row, axis=-1)[..., 0] for a in (w, block.y))
         return xp.astype(w, rows.dtype) if w.dtype == xp.bool else w, x, y, *rest
 
-    w, x, y, logs, count, negative, nonfinite = rows.accumulate(
-        xp, blocking, heaviest, how=_HEAVIEST
-    )
-    status = functools.reduce(
-        xp.maximum,
-        (
-            flag(xp, nonfinite > 0, Status.NONFINITE),
-            flag(xp, negative > 0, Status.BAD_WEIGHTS),
-            flag(xp, count == 0, Status.TOO_FEW_ROWS),
-        ),
-    )
+    found = rows.accumulate(xp, blocking, heaviest, how=Reduction(_heaviest_along, _heavier))
+    w, x, y, logs, count, negative, nonfinite = found
+    status = flag(xp, nonfinite > 0, Status.NONFINITE)
+    status = xp.maximum(status, flag(xp, negative > 0, Status.BAD_WEIGHTS))
+    status = xp.maximum(status, flag(xp, count == 0, Status.TOO_FEW_ROWS))
     root_unit = xp.power_of_two(xp.sqrt(xp.where(status == 0, w, 1.0)))
     # Weightings of one design share an origin. One whose rows lie far from it has more noise.
     x = x if middle_x is None else middle_x
@@ -79,6 +72,3 @@ def _heaviest_along(xp: Backend, candidates: tuple[Array, ...]) -> tuple[Array, 
 
 def _heavier(xp: Backend, a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
     return _heaviest_along(xp, tuple(xp.stack(pair) for pair in zip(a, b, strict=True)))
-
-
-_HEAVIEST = Reduction(_heaviest_along, _heavier)

@@ -10,16 +10,9 @@ are then the products about the means. Little cancels, however far the data lies
 from dataclasses import replace
 
 from ..._backend import Array, Backend, record, static, tree_map
-from ..arithmetic.double_double import (
-    DOUBLE_DOUBLE_ERROR,
-    DoubleDouble,
-    Real,
-    as_double_double,
-    rounded,
-    sliced_product,
-    slices,
-    two_sum,
-)
+from ..arithmetic import double_double as dd
+from ..arithmetic.double_double import DOUBLE_DOUBLE_ERROR, DoubleDouble, Real, rounded
+from ..arithmetic.guards import positive_or_one
 from ..arithmetic.status import Status, flag
 from ..data.passes import DOUBLE_DOUBLE, PRODUCTS, SURVEY
 from ..data.problems import Block, RowSource
@@ -47,7 +40,7 @@ class Units:
 
 @record
 class Sums:
-    """What a pass over the rows yields."""
+    """The weighted sums of products that one pass over the rows yields."""
 
     products: tuple[Real, ...]  # The weighted sums of 1, x, x x', y, x y and y² about the origin.
     origin: Origin
@@ -135,7 +128,7 @@ def relative_weights(xp: Backend, block: Block, root_unit: Array) -> Array | Non
 
 
 def double_double_sums(xp: Backend, rows: RowSource) -> Sums:
-    """The same sums in double-double, and in units that keep any finite data in range."""
+    """X'WX, X'Wy and the other sums in double-double, in units that keep finite data in range."""
     origin, units = _survey(xp, rows)
     error = DOUBLE_DOUBLE_ERROR * float(xp.finfo(rows.dtype).eps) ** 2
     return Sums(double_double_products(xp, rows, origin, units), origin, units, error)
@@ -184,24 +177,24 @@ def _exact_block_products(
     xp: Backend, block: Block, origin: Origin, units: Units
 ) -> tuple[DoubleDouble, ...]:
     """With z = [1, x], the weighted sums of z z', z y and y² about the origin."""
-    x = two_sum(block.x.mT / units.x[..., None], -origin.x[..., None])
+    x = dd.two_sum(block.x.mT / units.x[..., None], -origin.x[..., None])
     ones = xp.ones((*x.hi.shape[:-2], 1, x.hi.shape[-1]), dtype=x.hi.dtype, device=xp.device(x.hi))
-    z = tree_map(lambda a, b: xp.concat([a, b], axis=-2), as_double_double(xp, ones), x)
-    v = two_sum(block.y / units.y[..., None], -origin.y[..., None])
+    z = tree_map(lambda a, b: xp.concat([a, b], axis=-2), dd.as_double_double(xp, ones), x)
+    v = dd.two_sum(block.y / units.y[..., None], -origin.y[..., None])
     if block.w is None:
-        z = wz = slices(xp, z, -1)
-        v = wv = slices(xp, v, -1)
+        z = wz = dd.slices(xp, z, -1)
+        v = wv = dd.slices(xp, v, -1)
     else:
         # Both sides get a power of two near the root of the weight, so that a huge value in a
         # light row cannot push the heavy rows out of the slices.
-        root = xp.power_of_two(xp.sqrt(xp.where(block.w > 0, block.w, 1.0)))
+        root = xp.power_of_two(xp.sqrt(positive_or_one(xp, block.w)))
         rest = block.w / root / root
         root = xp.where(block.w > 0, root / origin.root_unit[..., None], 0.0)
         root, rest = (xp.astype(a, v.hi.dtype, copy=False) for a in (root, rest))
         z, v = z.scaled(root[..., None, :]), v.scaled(root)
-        z, wz, v, wv = (slices(xp, a, -1) for a in (z, z * rest[..., None, :], v, v * rest))
+        z, wz, v, wv = (dd.slices(xp, a, -1) for a in (z, z * rest[..., None, :], v, v * rest))
     return (
-        sliced_product(lambda a, b: a @ b.mT, wz, z),
-        sliced_product(xp.matvec, wz, v),
-        sliced_product(xp.inner, wv, v),
+        dd.sliced_product(lambda a, b: a @ b.mT, wz, z),
+        dd.sliced_product(xp.matvec, wz, v),
+        dd.sliced_product(xp.inner, wv, v),
     )

@@ -1,8 +1,9 @@
 """The sums of products in every window of a series, from running sums within its blocks.
 
-A block's windows are summed about a row that they all hold, so drift costs no digits. That row and
-the units may not suit every window. One that they do not suit ends up `INACCURATE` or `NONFINITE`,
-and `solve/windows.py` then fits it from its own rows.
+With blocks as long as the window, the sum over a window is a suffix of one block plus a prefix of
+the next, S = Σ_{i > j} earlier_i + Σ_{i ≤ j} current_i, so nothing is subtracted. A block's windows
+are summed about a row that they all hold, so drift costs no digits. A window that this origin or
+the units do not suit ends up `INACCURATE` or `NONFINITE`, and `solve/windows.py` refits it.
 """
 
 import math
@@ -11,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..._backend import Array, Backend, compiled, record, tree_map
-from ..arithmetic.double_double import DoubleDouble, Real, as_double_double, rounded, two_sum
+from ..arithmetic.double_double import Real, as_double_double, choose, rounded, two_sum
 from ..arithmetic.rounding import in_range
 from ..arithmetic.running_sums import delayed, running_error, running_total
 from ..arithmetic.status import Status, flag
@@ -28,7 +29,7 @@ class Windows(WindowBlocks):
     """The blocks of a series, with the origin that each is summed about."""
 
     origin: Origin
-    before: tuple[DoubleDouble, ...] | None = None  # If they expand: the sums of earlier blocks.
+    before: tuple[Real, ...] | None = None  # If they expand: earlier blocks' double-double sums.
     units: Units | None = None  # The units of `before`.
 
 
@@ -57,9 +58,8 @@ def windows_of(xp: Backend, rows: WindowRows) -> Windows:
         later = replace(origin, x=x, y=y)
         x, y = where_fits(xp, is_later, (x, y), (origin.x, origin.y))
         origin = replace(origin, x=x, y=y)
-    return Windows(
-        current, None, rows.dtype, origin, _sums_before(xp, current, later, units), units
-    )
+    before = _sums_before(xp, current, later, units)
+    return Windows(current, None, rows.dtype, origin, before, units)
 
 
 def window_sums(xp: Backend, windows: Windows, *, extended: bool) -> Sums:
@@ -67,7 +67,7 @@ def window_sums(xp: Backend, windows: Windows, *, extended: bool) -> Sums:
     current, origin = windows.current, windows.origin
     if windows.earlier is None:
         units, x, y = windows.units if extended else None, origin.x, origin.y
-        before: Any = windows.before if extended else _in_working_precision(windows)
+        before: Any = windows.before if extended else _rounded_sums_before(windows)
         sums = windows.prefix_sums(xp, _products, current, x, y, units)
         sums = tuple(a + b for a, b in zip(sums, before, strict=True))
     else:
@@ -76,8 +76,8 @@ def window_sums(xp: Backend, windows: Windows, *, extended: bool) -> Sums:
 
     status = origin.status
     if extended or windows.earlier is None:  # These are in units that suit the rows around them.
-        is_lost = _has_underflowed(xp, sums if extended else windows.before)
-        status = xp.maximum(status, flag(xp, is_lost, Status.INACCURATE))
+        underflowed = _has_underflowed(xp, sums if extended else windows.before)
+        status = xp.maximum(status, flag(xp, underflowed, Status.INACCURATE))
     if current.w is None:
         weight = xp.astype(origin.count, windows.dtype)
         sums = (as_double_double(xp, weight) if extended else weight, *sums)
@@ -105,8 +105,6 @@ def _fixed_window_sums(xp: Backend, windows: Any, units: Units | None) -> tuple[
 
 def _products(xp: Backend, rows: Series, x: Array, y: Array, units: Units | None) -> Any:
     """Each row's terms of `Sums.products` about (x, y). Given units, they are double-double."""
-    z: Real
-    v: Real
     if units is None:
         z, v = rows.x - x, rows.y - y
     else:
@@ -134,7 +132,7 @@ def _sums_before(xp: Backend, blocks: Series, origin: Origin, units: Units) -> t
     return tuple(running_total(xp, tree_map(earlier, a), axis) for a in sums)
 
 
-def _in_working_precision(windows: Any) -> tuple[Array, ...]:
+def _rounded_sums_before(windows: Any) -> tuple[Array, ...]:
     """`Windows.before`, rounded and in the units of the data."""
     *weight, x, xx, y, xy, yy = map(rounded, windows.before)
     ux, uy = windows.units.x, windows.units.y
@@ -145,8 +143,8 @@ def _in_working_precision(windows: Any) -> tuple[Array, ...]:
 def _has_underflowed(xp: Backend, sums: Any) -> Array:
     """Whether a column or y varies, but by too little for its squares to keep their digits."""
     x, xx, y, _, yy = map(rounded, sums[-5:])
-    x_is_lost = xp.any((x != 0) & ~in_range(xp, xp.diagonal(xx)), axis=-1)
-    return x_is_lost | ((y != 0) & ~in_range(xp, yy))
+    in_x = xp.any((x != 0) & ~in_range(xp, xp.diagonal(xx)), axis=-1)
+    return in_x | ((y != 0) & ~in_range(xp, yy))
 
 
 def _counts(xp: Backend, rows: WindowRows, series: Series) -> Origin:
@@ -158,10 +156,8 @@ def _counts(xp: Backend, rows: WindowRows, series: Series) -> Origin:
         logs = xp.astype(xp.log(xp.where(xp.isfinite(w) & (w > 0), w, 1.0)), rows.dtype, copy=False)
         logs = running_total(xp, as_double_double(xp, logs), logs.ndim - 2)
         start = xp.reshape(rows.last - rows.sizes, (-1,))
-        gone = tree_map(
-            lambda a: xp.where(start[:, None] < 0, 0.0, xp.take(a, xp.clip(start, min=0), axis=-2)),
-            logs,
-        )
+        gone = tree_map(lambda a: xp.take(a, xp.clip(start, min=0), axis=-2), logs)
+        gone = choose(xp, start[:, None] >= 0, gone, 0.0)
         tally = Tally(rows.sizes - count, (logs - gone).hi)
     count, status, tally = tree_map(lambda a: in_blocks(xp, rows, a), (count, status, tally))
     row = xp.reshape(xp.indices(math.prod(count.shape[-3:-1]), count), (*count.shape[-3:-1], 1))

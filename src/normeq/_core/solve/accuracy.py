@@ -7,31 +7,21 @@ with the error norm ‖v‖² = Σ noise_i v_i², to first order
     a coefficient moves by ‖g‖ ‖b‖,    its variance by ‖g‖²,    and rss by ‖b‖².
 """
 
-from typing import NamedTuple
-
 from ..._backend import Array, Backend
 from ..arithmetic.double_double import DoubleDouble, rounded
+from ..arithmetic.guards import largest
 from ..arithmetic.rounding import ROUNDING, epsilon, in_range, promise
-from ..moments.sums import CentredMoments
 from .solution import Elimination, Equations, LinearModel
 
 # Bounding a covariance by its two variances saves forming the inverse, but overstates the error
-# of a healthy fit by up to the root of the number of columns. Up to this many, that is harmless.
+# of a healthy fit by up to the root of the number of columns. Up to this many, that costs little.
 _FEW_COLUMNS = 24
 
 
-class Verdict(NamedTuple):
-    """Which parts of a solution keep the promise."""
-
-    design: Array  # The rank and the factor.
-    coef: Array
-    rss: Array
-
-
 def check_accuracy(
-    xp: Backend, moments: CentredMoments, eq: Equations, solved: Elimination, model: LinearModel
-) -> Verdict:
-    """Hold the likely errors against the promise."""
+    xp: Backend, eq: Equations, solved: Elimination, model: LinearModel
+) -> tuple[Array, Array, Array]:
+    """Whether each fit keeps the promise: in its rank and factor, its coefficients, and its rss."""
     noise, coef, rss = eq.noise, rounded(solved.coef), xp.abs(rounded(solved.rss))
     allowed, rank_tol = promise(xp, coef.dtype), model.rank_tol
     x_squares, y_squares = eq.x_squares, xp.abs(rounded(eq.yy))
@@ -50,11 +40,11 @@ def check_accuracy(
 
     b_norm = xp.inner(coef * noise.x, coef) + noise.y + noise.relative_error * rss
     terms = coef * x_squares * coef  # Standardised slopes, squared, times `y_squares`.
-    scale = xp.maximum(_largest(xp, terms), y_squares)
-    coef_holds = _largest(xp, g_norm * x_squares) * (b_norm / allowed.coef**2) <= scale
+    scale = xp.maximum(largest(xp, terms), y_squares)
+    coef_holds = largest(xp, g_norm * x_squares) * (b_norm / allowed.coef**2) <= scale
 
     if model.has_intercept:
-        x_mean, weight = rounded(eq.x_mean), rounded(moments.weight)
+        x_mean, weight = rounded(eq.x_mean), rounded(eq.moments.weight)
         g = xp.matvec(factor, solved.centre)
         variance = 1 / weight + xp.inner(solved.centre, solved.centre)
         g_norm = xp.inner(g * noise.x, g) + noise.relative_error * variance
@@ -66,8 +56,8 @@ def check_accuracy(
     rounding = (ROUNDING * epsilon(xp, coef)) ** 2 * (xp.sum(terms, axis=-1) + y_squares)
     rss_holds = b_norm <= xp.maximum(2 * allowed.stderr * rss, rounding)
     if isinstance(eq.yy, DoubleDouble):
-        rss_holds = rss_holds | _is_below_rounding(xp, moments, eq, solved.aliased)
-    return Verdict(design_holds, design_holds & coef_holds & y_in_range, rss_holds)
+        rss_holds = rss_holds | _is_below_rounding(xp, eq, solved.aliased)
+    return design_holds, design_holds & coef_holds & y_in_range, rss_holds
 
 
 def _squared_norms_of_inverse(xp: Backend, factor: Array, variance: Array, noise: Array) -> Array:
@@ -94,18 +84,13 @@ def _aliasing_is_certain(xp: Backend, eq: Equations, solved: Elimination, rank_t
     return xp.all(~solved.aliased | (xp.matvec(relations**2, eq.noise.x) <= floor**2), axis=-1)
 
 
-def _is_below_rounding(xp: Backend, m: CentredMoments, eq: Equations, aliased: Array) -> Array:
+def _is_below_rounding(xp: Backend, eq: Equations, aliased: Array) -> Array:
     """Whether the sums are so exact that the error of `rss` is below the rounding of y.
 
     That takes double-double throughout, and a shift within four standard deviations of the mean.
     """
-    weight = m.weight.hi
+    m, weight = eq.moments, eq.moments.weight.hi
     x_is_near = weight[..., None] * m.x_offset.hi**2 <= 16 * eq.x_squares
     y_is_near = weight * m.y_offset.hi**2 <= 16 * eq.yy.hi
     is_exact = m.noise.relative_error <= (2 * ROUNDING * epsilon(xp, weight)) ** 2
     return is_exact & y_is_near & xp.all(x_is_near | aliased, axis=-1)
-
-
-def _largest(xp: Backend, a: Array) -> Array:
-    """The maximum along the last axis, or 0 if it is empty."""
-    return xp.max(a, axis=-1) if a.shape[-1] else xp.sum(a, axis=-1)

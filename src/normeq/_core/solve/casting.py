@@ -7,6 +7,7 @@ import math
 from dataclasses import replace
 
 from ..._backend import Array, Backend, compiled, record, static
+from ..arithmetic.guards import norm
 from ..arithmetic.rounding import ROUNDING, PerColumn, by_column, epsilon, promise
 from ..arithmetic.status import Status, flag
 from .solution import Solution, kept_factor
@@ -37,32 +38,34 @@ def merged_cast(a: Cast | None, b: Cast | None) -> Cast | None:
 @compiled
 def flag_lossy_cast(xp: Backend, s: Solution, cast: Cast) -> Solution:
     """Mark the fits in which the conversion of the input may have broken the promise."""
-    broken = _rounding_shows(xp, s, cast) | _clamping_shows(xp, s, cast)
+    design, info = s.design, xp.finfo(s.coef.dtype)
+    root_count = xp.sqrt(xp.astype(design.count, s.coef.dtype))
+    # Raised weights do not matter below eps² of the mean weight, which leaves room for outliers.
+    least = math.sqrt(info.smallest_normal) / float(info.eps) if cast.raised_weights else 0.0
+    most = math.sqrt(info.max) / 2 if cast.lowered_weights else math.inf
+    clamping_shows = (design.root_weight < least * root_count) | (design.root_weight > most)
+    broken = clamping_shows | _rounding_shows(xp, s, cast, root_count)
     return replace(s, status=xp.maximum(s.status, flag(xp, broken, Status.INACCURATE)))
 
 
-def _rounding_shows(xp: Backend, s: Solution, cast: Cast) -> Array:
+def _rounding_shows(xp: Backend, s: Solution, cast: Cast, root_count: Array) -> Array:
     """Where rounding each value once may have moved the slopes or sigma too far."""
     design, half_eps = s.design, epsilon(xp, s.coef) / 2
-    root_count = xp.sqrt(xp.astype(design.count, s.coef.dtype))
 
-    def rounding(mean: Array, spread: Array, radius: Array, limit: PerColumn) -> Array:
-        """The rms error of a column in which no value is further than `radius` from the mean."""
+    def rounding(mean: Array, spread: Array, root_n: Array, limit: PerColumn) -> Array:
+        """The rms error of a column. No value is further than √n spreads from the mean."""
         limits = xp.asarray(limit, dtype=mean.dtype, device=xp.device(mean))
-        return xp.where(xp.abs(mean) + radius > limits, half_eps * xp.hypot(mean, spread), 0.0)
+        may_round = xp.abs(mean) + spread * root_n > limits
+        return xp.where(may_round, half_eps * xp.hypot(mean, spread), 0.0)
 
-    y_spread, residual_rms = (
-        s.unit * xp.sqrt(a) for a in (s.explained + s.unexplained, s.unexplained)
-    )
-    x_error = rounding(
-        design.shift, design.spread, design.spread * root_count[..., None], cast.x_limit
-    )
-    y_error = rounding(s.y_shift, y_spread, y_spread * root_count, cast.y_limit)
+    y_spread, residual_rms = s.y_spread(xp), s.residual_rms(xp)
+    x_error = rounding(design.shift, design.spread, root_count[..., None], cast.x_limit)
+    y_error = rounding(s.y_shift, y_spread, root_count, cast.y_limit)
 
     factor = kept_factor(xp, s)
     standard = factor * design.spread[..., None]
     line_error = xp.inner(xp.abs(s.coef), x_error) + y_error
-    through_line = xp.sqrt(xp.inner(standard, standard)) * line_error[..., None]
+    through_line = norm(xp, standard) * line_error[..., None]
     through_residuals = xp.matvec(xp.abs(standard @ factor.mT), x_error) * residual_rms[..., None]
 
     allowed = promise(xp, s.coef.dtype)
@@ -73,13 +76,3 @@ def _rounding_shows(xp: Backend, s: Solution, cast: Cast) -> Array:
     y_rounding = 2 * ROUNDING * half_eps * xp.hypot(s.y_shift, y_spread)
     moves_sigma = line_error > xp.maximum(allowed.stderr * residual_rms, y_rounding)
     return xp.any(moves_slope, axis=-1) | moves_sigma
-
-
-def _clamping_shows(xp: Backend, s: Solution, cast: Cast) -> Array:
-    """Where weights that were clamped to the range of the float type may have had a say."""
-    design, info = s.design, xp.finfo(s.coef.dtype)
-    # Raised weights are harmless below eps² of the mean weight, which leaves room for outliers.
-    least = math.sqrt(info.smallest_normal) / float(info.eps) if cast.raised_weights else 0.0
-    most = math.sqrt(info.max) / 2 if cast.lowered_weights else math.inf
-    root_count = xp.sqrt(xp.astype(design.count, s.coef.dtype))
-    return (design.root_weight < least * root_count) | (design.root_weight > most)

@@ -18,7 +18,7 @@ from ..data.passes import RESIDUALS
 from ..data.problems import Block, RowSource
 from ..moments.sums import Sums, centred, relative_weights
 from .minimum_norm import needs_pivoting
-from .normal_equations import normal_equations, solve_moments
+from .normal_equations import assemble, by_cholesky, normal_equations
 from .refinement import regress_residuals
 from .solution import LinearModel, Solution
 
@@ -33,7 +33,7 @@ def drop_dependent_columns(
     (columns,) = xp.nonzero(xp.any(suspect, axis=tuple(range(suspect.ndim - 1))))
     if not columns.shape[0]:
         return old
-    s = solve_moments(xp, moments, model, None, suspect)
+    s = assemble(xp, equations, by_cholesky(xp, equations, suspect), model, None)
     design, index, weight = s.design, xp.indices(rows.k, columns), moments.weight[..., None]
     null = xp.take(factor, columns, axis=-1)
     per_fit = design.shift, moments.root_unit, null
@@ -42,9 +42,10 @@ def drop_dependent_columns(
     # The null vectors are inexact, so regress what they leave on the earlier columns once more.
     root_weight = xp.sqrt(weight)[..., None]
     whitening = (factor * root_weight)[..., None, :, :], design.offset[..., None, :]
-    means = total / weight, moment / weight[..., None], squares / weight
+    mean = total / weight if model.has_intercept else xp.zeros_like(total)
+    means = mean, moment / weight[..., None], squares / weight
     is_earlier = ~suspect[..., None, :] & (index < columns[:, None])
-    _, effects, left = regress_residuals(xp, model, *whitening, *means, is_earlier)
+    effects, left = regress_residuals(xp, *whitening, means, is_earlier)
     null = null - (factor * root_weight) @ effects.mT
 
     floor = xp.matvec(xp.abs(null).mT, xp.sqrt(equations.rounding)) / 2

@@ -13,6 +13,7 @@ U'Wr is 0, so no condition number is squared, and nothing is factored.
 from dataclasses import replace
 
 from ..._backend import Array, Backend, tree_map
+from ..arithmetic.guards import positive_or_one
 from ..arithmetic.status import has_failed
 from ..data.passes import AT_ONCE
 from ..data.problems import Block, RowSource, where_fits
@@ -25,15 +26,18 @@ def smooth_solution(
 ) -> Solution:
     """The solution, as a function of the rows and the ridge near their values."""
     s = mask_failed_fits(xp, solution)
-    design = s.design
+    design, tally = s.design, s.design.tally
     weight, z_sum, zz, r_sum, zr, rr, v_sum, vv, logs = rows.accumulate(xp, AT_ONCE, _products, s)
     # What each sum comes to is known, so only its derivatives are computed.
     weight = xp.with_value(weight, 1.0)
-    z_mean = _mean(xp, z_sum, weight[..., None], model)
-    r_mean, v_mean = (_mean(xp, a, weight, model) for a in (r_sum, v_sum))
+    z_mean, r_mean, v_mean = (
+        xp.with_value(total, 0.0) / w * float(model.has_intercept)
+        for total, w in ((z_sum, weight[..., None]), (r_sum, weight), (v_sum, weight))
+    )
     rr, vv = xp.with_value(rr, s.unexplained), xp.with_value(vv, s.explained + s.unexplained)
     zz = zz - z_mean[..., None] * z_mean[..., None, :] * weight[..., None, None]
-    whitening = design.factor * _scale(xp, design.spread)[..., None]
+    scale = positive_or_one(xp, design.spread)
+    whitening = design.factor * scale[..., None]
     gram = whitening.mT @ zz @ whitening
     moment = xp.matvec(whitening.mT, zr - z_mean * (r_mean * weight)[..., None])
     u_mean = xp.matvec(whitening.mT, z_mean)
@@ -59,12 +63,11 @@ def smooth_solution(
     if ridge is not None:
         rss = rss - penalty * xp.inner(change, 2 * coef_in_units + change)
     lines = moved(xp, s, change * s.unit[..., None], (r_mean - xp.inner(u_mean, step)) * s.unit)
-    factor, offset = design.factor @ rewhitening, design.offset + z_mean * _scale(xp, design.spread)
+    factor, offset = design.factor @ rewhitening, design.offset + z_mean * scale
     centre = xp.where(kept, xp.matvec(factor.mT, design.shift + offset), 0.0)
     design = replace(
         design,
-        tally=design.tally
-        and replace(design.tally, log_weight=xp.with_value(logs, design.tally.log_weight)),
+        tally=tally and replace(tally, log_weight=xp.with_value(logs, tally.log_weight)),
         root_weight=design.root_weight * xp.sqrt(weight),
         offset=offset,
         spread=design.spread * xp.sqrt(xp.with_value(xp.diagonal(zz), 1.0) / weight[..., None]),
@@ -90,7 +93,7 @@ def mask_failed_fits(xp: Backend, s: Solution) -> Solution:
 
 
 def finite_rows(xp: Backend, block: Block) -> Block:
-    """Zeros for the values that fail a fit."""
+    """The block with zeros for NaN and infinity, which only a failed fit has."""
     x, y, w = tree_map(lambda a: xp.where(xp.isfinite(a), a, 0.0), (block.x, block.y, block.w))
     return replace(block, x=x, y=y, w=w)
 
@@ -100,22 +103,12 @@ def _products(xp: Backend, block: Block, s: Solution) -> tuple[Array, ...]:
     block, design = finite_rows(xp, block), s.design
     share = relative_weights(xp, block, design.root_weight)
     if share is None:
-        share = xp.full(
-            block.y.shape[-1:], 1 / block.y.shape[-1], dtype=s.coef.dtype, device=xp.device(s.coef)
-        )
+        n = block.y.shape[-1]
+        share = xp.full((n,), 1 / n, dtype=s.coef.dtype, device=xp.device(s.coef))
     z = xp.deviations(xp.deviations(block.x, design.shift), design.offset)
-    y_offset = s.centred_intercept + xp.inner(design.offset, s.coef)
-    v = (block.y - s.y_shift[..., None] - y_offset[..., None]) / s.unit[..., None]
-    scale = _scale(xp, design.spread)
+    v = (block.y - s.y_shift[..., None] - s.y_offset(xp)[..., None]) / s.unit[..., None]
+    scale = positive_or_one(xp, design.spread)
     z, coef = z * (1 / scale)[..., None, :], s.coef * scale / s.unit[..., None]
     products = xp.kernels.residual_products(z, v, xp.broadcast_to(share, z.shape[:-1]), coef)
-    logs = xp.log(xp.where(share > 0, share, 1.0))
+    logs = xp.log(positive_or_one(xp, share))
     return *products, *(xp.sum(a, axis=-1) for a in (share * v, share * v * v, logs))
-
-
-def _mean(xp: Backend, total: Array, weight: Array, model: LinearModel) -> Array:
-    return xp.with_value(total, 0.0) / weight * float(model.has_intercept)
-
-
-def _scale(xp: Backend, spread: Array) -> Array:
-    return xp.where(spread > 0, spread, 1.0)

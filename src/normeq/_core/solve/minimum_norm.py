@@ -12,6 +12,7 @@ import math
 from dataclasses import replace
 
 from ..._backend import Array, Backend, compiled
+from ..arithmetic.guards import scaled_rows
 from ..arithmetic.rounding import epsilon, promise
 from ..arithmetic.status import Status, flag, has_failed
 from .derivative import mask_failed_fits
@@ -24,7 +25,7 @@ def project_to_minimum_norm(xp: Backend, s: Solution) -> Solution:
 
 
 def needs_pivoting(xp: Backend, design: Design) -> Array:
-    """Whether an aliased column is so much larger than a kept one that N may be too rough.
+    """Whether an aliased column is so much larger than a kept one that N may be too inexact.
 
     Rounding gives the aliased column a slope of eps times their ratio on the small column, whose
     own slope on y may be larger by that ratio again.
@@ -54,13 +55,10 @@ def _projected(xp: Backend, solution: Solution) -> Solution:
     change = xp.where(has_failed(s.status)[..., None], 0.0, -(first + second))
     projected = moved(xp, s, change)
 
-    eps = epsilon(xp, gram)
     conditioning = xp.inner(xp.diagonal(gram), xp.inner(factor, factor))[..., None]
-    error = eps * (
-        4 * _sensitivity(xp, s.coef, null, pseudoinverse) + conditioning * xp.abs(second)
-    )
-    y_spread = s.unit * xp.sqrt(s.explained + s.unexplained)
-    scale = xp.maximum(xp.max(xp.abs(projected.coef) * design.spread, axis=-1), y_spread)
+    error = 4 * _sensitivity(xp, s.coef, null, pseudoinverse) + conditioning * xp.abs(second)
+    error = epsilon(xp, gram) * error
+    scale = xp.maximum(xp.max(xp.abs(projected.coef) * design.spread, axis=-1), s.y_spread(xp))
     holds = xp.max(error * design.spread, axis=-1) <= promise(xp, gram.dtype).coef * scale
     is_projected = s.status == Status.RANK_DEFICIENT.value
     status = xp.where(is_projected, flag(xp, ~holds, Status.INACCURATE), s.status)
@@ -69,7 +67,7 @@ def _projected(xp: Backend, solution: Solution) -> Solution:
 
 def _sensitivity(xp: Backend, coef: Array, null: Array, pseudoinverse: Array) -> Array:
     """How far each projected slope moves if b and N have relative errors of 1, of random signs."""
-    largest = xp.max(xp.abs(coef), axis=-1, keepdims=True)
-    coef = coef / xp.where(largest > 0, largest, 1.0)  # Its squares are now in range.
+    coef, scale = scaled_rows(xp, coef)
     terms = coef**2 + xp.matvec(null**2, xp.matvec(pseudoinverse.mT, coef) ** 2)
-    return largest * xp.sqrt(terms + xp.matvec(pseudoinverse**2, xp.matvec((null**2).mT, terms)))
+    through_null = xp.matvec(pseudoinverse**2, xp.matvec((null**2).mT, terms))
+    return scale[..., None] * xp.sqrt(terms + through_null)

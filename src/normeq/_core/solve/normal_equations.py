@@ -8,16 +8,17 @@ Cholesky's method finds an upper triangular T with T' xx T = I. Then the effects
 slopes are β = T e, and the residual sum of squares is yy - e'e.
 """
 
+import math
 from dataclasses import replace
 
-from ..._backend import Array, Backend
-from ..arithmetic.double_double import DoubleDouble, dot, rounded
+from ..._backend import Array, Backend, tree_map
+from ..arithmetic.double_double import DoubleDouble, Real, dot, recentred, rounded
 from ..arithmetic.rounding import epsilon, stored_rounding
-from ..moments.sums import CentredMoments, Sums, centred
+from ..arithmetic.status import Status, flag
+from ..moments.sums import CentredMoments, Sums, Units, centred
 from .accuracy import check_accuracy
-from .assembly import assemble
 from .elimination import by_elimination
-from .solution import Elimination, Equations, LinearModel, Solution
+from .solution import Design, Elimination, Equations, LinearModel, Solution
 
 
 def solve_sums(xp: Backend, sums: Sums, model: LinearModel, ridge: Array | None) -> Solution:
@@ -26,31 +27,28 @@ def solve_sums(xp: Backend, sums: Sums, model: LinearModel, ridge: Array | None)
 
 
 def solve_moments(
-    xp: Backend,
-    moments: CentredMoments,
-    model: LinearModel,
-    ridge: Array | None,
-    aliased: Array | None = None,
+    xp: Backend, moments: CentredMoments, model: LinearModel, ridge: Array | None
 ) -> Solution:
     """Solve in the precision that the moments come in, and estimate the error."""
-    equations, overflow = normal_equations(xp, moments, model), None
+    equations, excess = normal_equations(xp, moments, model), None
     if ridge is not None:
-        penalty, overflow = _penalty(xp, moments, ridge)
+        penalty, excess = _penalty(xp, moments, ridge)
         equations = _penalised(xp, equations, penalty)
     if isinstance(moments.weight, DoubleDouble):
         units = moments.units.x if model.minimum_norm and moments.units else None
         solved = by_elimination(xp, equations, model.rank_tol, units)
     else:
-        solved = by_cholesky(xp, equations, aliased)
+        solved = by_cholesky(xp, equations, aliased=None)
     if ridge is not None:  # What was minimised includes the penalty, and `rss` does not.
-        paid = dot(xp, solved.coef * penalty, solved.coef)
-        solved = replace(solved, explained=solved.explained + rounded(paid), rss=solved.rss - paid)
-    verdict = check_accuracy(xp, moments, equations, solved, model)
-    return assemble(xp, moments, equations, solved, verdict, model, ridge, overflow)
+        cost = dot(xp, solved.coef * penalty, solved.coef)
+        solved = replace(solved, explained=solved.explained + rounded(cost), rss=solved.rss - cost)
+    s = assemble(xp, equations, solved, model, ridge)
+    s = s if moments.units is None else _in_units(xp, s, moments.units)
+    return s if excess is None else replace(s, coef=s.coef / excess)
 
 
 def normal_equations(xp: Backend, m: CentredMoments, model: LinearModel) -> Equations:
-    """The equations that the moments pose."""
+    """The normal equations that the moments pose, before any ridge."""
     x_mean, y_mean = m.x_offset + m.x_shift, m.y_offset + m.y_shift
     xx, xy, yy, noise = m.xx, m.xy, m.yy, m.noise
     weight = rounded(m.weight)
@@ -65,7 +63,7 @@ def normal_equations(xp: Backend, m: CentredMoments, model: LinearModel) -> Equa
         noise = replace(noise, x=noise.x + error * stored, y=noise.y + error * rounded(yy))
     x_squares = xp.abs(xp.diagonal(rounded(xx)))
     rounding = stored * stored_rounding(xp, model.x_rounding, stored) ** 2
-    return Equations(xx, xy, yy, x_mean, y_mean, x_squares, stored, rounding, noise)
+    return Equations(xx, xy, yy, x_mean, y_mean, x_squares, stored, rounding, noise, m)
 
 
 def by_cholesky(xp: Backend, equations: Equations, aliased: Array | None) -> Elimination:
@@ -84,15 +82,15 @@ def by_cholesky(xp: Backend, equations: Equations, aliased: Array | None) -> Eli
     return Elimination(factor, centre, aliased, coef, explained, equations.yy - explained)
 
 
-def _penalty(xp: Backend, moments: CentredMoments, ridge: Array) -> tuple[Array, Array]:
-    """Each column's penalty in the units of the moments, and the factor that it was capped by.
+def _penalty(xp: Backend, moments: CentredMoments, ridge: Array) -> tuple[Array, Array | None]:
+    """Each column's penalty in the units of the moments, and the factor by which it was capped.
 
     Beyond the cap a column no longer affects the others, and its slope falls as 1 / penalty.
     """
-    root = xp.sqrt(ridge) / xp.astype(moments.root_unit, ridge.dtype)  # The ridge may be wider.
+    root = xp.sqrt(ridge) / xp.astype(moments.root_unit, ridge.dtype)  # It may be float64.
     root = xp.astype(root, moments.x_shift.dtype)[..., None] * xp.ones_like(moments.x_shift)
     if moments.units is None:
-        return root**2, xp.ones_like(root)
+        return root**2, None
     cap = epsilon(xp, root) ** -2.25
     root = root / moments.units.x
     return xp.where(root > cap, cap, root) ** 2, xp.where(root > cap, root / cap, 1.0) ** 2
@@ -108,4 +106,94 @@ def _penalised(xp: Backend, equations: Equations, penalty: Array) -> Equations:
         stored=xp.where(penalty > 0, 0.0, equations.stored),  # No penalised column is aliased.
         rounding=xp.where(penalty > 0, 0.0, equations.rounding),
         noise=replace(noise, x=noise.x + 4 * error * penalty),
+    )
+
+
+def assemble(
+    xp: Backend, equations: Equations, solved: Elimination, model: LinearModel, ridge: Array | None
+) -> Solution:
+    """The fitted lines with their status, in the units of the moments."""
+    design_holds, coef_holds, rss_holds = check_accuracy(xp, equations, solved, model)
+    moments = equations.moments
+    weight, coef, rss = rounded(moments.weight), rounded(solved.coef), rounded(solved.rss)
+    n_aliased, data_status = xp.count_nonzero(solved.aliased, axis=-1), moments.status
+    interpolates = moments.count + n_aliased <= coef.shape[-1] + model.has_intercept
+    if ridge is not None:
+        interpolates = interpolates & (ridge == 0)
+        is_bad = ~((ridge >= 0) & (ridge < math.inf))
+        data_status = xp.maximum(data_status, flag(xp, is_bad, Status.BAD_WEIGHTS))
+    accurate = coef_holds & (rss_holds | interpolates)
+    rss = xp.where(interpolates | (rss < 0), 0.0, rss)
+    status = xp.maximum(
+        flag(xp, n_aliased > 0, Status.RANK_DEFICIENT), flag(xp, ~accurate, Status.INACCURATE)
+    )
+
+    x_shift, x_offset = _near_mean(moments.x_shift, moments.x_offset)
+    y_shift, y_offset = _near_mean(moments.y_shift, moments.y_offset)
+    at_shift = y_offset - xp.inner(x_offset, coef)
+    intercept = rounded(equations.y_mean - dot(xp, solved.coef, equations.x_mean))
+    if not model.has_intercept:
+        about_mean = x_shift, x_offset, y_shift, at_shift, intercept
+        x_shift, x_offset, y_shift, at_shift, intercept = map(xp.zeros_like, about_mean)
+
+    def per_design(a: Array) -> Array:
+        return xp.broadcast_to(a, (*design_holds.shape, *a.shape[design_holds.ndim :]))
+
+    root_weight = xp.sqrt(weight)
+    design = Design(
+        count=per_design(moments.count),
+        tally=tree_map(per_design, moments.tally),
+        root_weight=per_design(root_weight * moments.root_unit),
+        shift=per_design(x_shift),
+        offset=per_design(x_offset),
+        spread=per_design(xp.sqrt(equations.x_squares / weight[..., None])),
+        aliased=solved.aliased,
+        factor=solved.factor * root_weight[..., None, None],
+        centre=solved.centre * root_weight[..., None],
+        is_accurate=design_holds,
+    )
+    return Solution(
+        design=design,
+        coef=coef,
+        intercept=intercept,
+        y_shift=xp.broadcast_to(y_shift, rss.shape),
+        centred_intercept=at_shift,
+        unit=xp.ones_like(rss),
+        explained=xp.abs(solved.explained) / weight,
+        unexplained=rss / weight,
+        coef_is_accurate=coef_holds & (data_status < Status.INACCURATE.value),
+        status=xp.maximum(status, data_status),
+    )
+
+
+def _near_mean(shift: Array, offset: Real) -> tuple[Array, Array]:
+    """A shift and an offset as floats. Double-double allows a shift too far off to predict from."""
+    if isinstance(offset, DoubleDouble):
+        shift, offset = recentred(shift, offset)
+    return shift, rounded(offset)
+
+
+def _in_units(xp: Backend, s: Solution, units: Units) -> Solution:
+    """The solution for the data as it was before it was divided by `units`."""
+    design = replace(
+        s.design,
+        shift=s.design.shift * units.x,
+        offset=s.design.offset * units.x,
+        spread=s.design.spread * units.x,
+        factor=s.design.factor / units.x[..., None],
+    )
+    ratio = units.y[..., None] / units.x
+    coef = xp.where(s.coef == 0, 0.0, s.coef * ratio)
+    is_normal = xp.isfinite(coef) & (ratio >= float(xp.finfo(ratio.dtype).smallest_normal))
+    is_out_of_range = ~xp.all(is_normal | (s.coef == 0), axis=-1)
+    return replace(
+        s,
+        design=design,
+        coef=coef,
+        intercept=s.intercept * units.y,
+        y_shift=s.y_shift * units.y,
+        centred_intercept=s.centred_intercept * units.y,
+        unit=s.unit * units.y,
+        coef_is_accurate=s.coef_is_accurate & ~is_out_of_range,
+        status=xp.maximum(s.status, flag(xp, is_out_of_range, Status.INACCURATE)),
     )

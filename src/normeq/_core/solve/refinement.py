@@ -21,7 +21,7 @@ from .solution import LinearModel, Solution, kept_factor, mean_penalty
 def refine(
     xp: Backend, rows: RowSource, s: Solution, model: LinearModel, ridge: Array | None
 ) -> Solution:
-    """The solution after one step. It comes from working precision, so its `unit` is 1."""
+    """The solution after one step of refinement. `s` is from working precision: its `unit` is 1."""
 
     def sums(xp: Backend, block: Block, s: Solution) -> tuple[Array, ...]:
         z = xp.deviations(block.x, s.design.shift)
@@ -34,9 +34,9 @@ def refine(
     if ridge is not None:
         penalty = mean_penalty(xp, design, ridge)[..., None]
         moment = moment - penalty * s.coef
-    mean, effects, unexplained = regress_residuals(
-        xp, model, factor, design.offset, mean, moment, mean_square
-    )
+    mean = mean if model.has_intercept else xp.zeros_like(mean)
+    means = mean, moment, mean_square
+    effects, unexplained = regress_residuals(xp, factor, design.offset, means, is_used=None)
     step = xp.matvec(factor, effects)
     if ridge is not None:
         unexplained = unexplained - xp.inner(penalty * step, 2 * s.coef + step)
@@ -62,21 +62,13 @@ def refine(
 
 
 def regress_residuals(
-    xp: Backend,
-    model: LinearModel,
-    factor: Array,
-    offset: Array,
-    mean: Array,
-    moment: Array,
-    mean_square: Array,
-    is_used: Array | None = None,
-) -> tuple[Array, Array, Array]:
-    """Regress residuals r on whitened columns, from the weighted means of r, (x - shift) r and r².
+    xp: Backend, factor: Array, offset: Array, means: tuple[Array, ...], is_used: Array | None
+) -> tuple[Array, Array]:
+    """The slopes of residuals r on the whitened columns that are used, and the mean square left.
 
-    Returns:
-        The intercept, the slopes on the whitened columns that are used, and the mean square left.
+    `means` are the weighted means of r (0 without an intercept), of (x - shift) r and of r².
     """
-    mean = mean if model.has_intercept else xp.zeros_like(mean)
+    mean, moment, mean_square = means
     effects = xp.matvec(factor.mT, moment - offset * mean[..., None])
     effects = effects if is_used is None else xp.where(is_used, effects, 0.0)
-    return mean, effects, mean_square - mean**2 - xp.inner(effects, effects)
+    return effects, mean_square - mean**2 - xp.inner(effects, effects)

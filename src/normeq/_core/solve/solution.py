@@ -6,7 +6,7 @@ from ..._backend import Array, Backend, record, static
 from ..arithmetic.double_double import Real
 from ..arithmetic.rounding import PerColumn
 from ..moments.origin import Tally
-from ..moments.sums import RoundingNoise
+from ..moments.sums import CentredMoments, RoundingNoise
 
 
 @record
@@ -45,6 +45,7 @@ class Equations:
     stored: Array  # (..., k): each column's sum of squares as it was stored, offset included
     rounding: Array  # (..., k): the sum of squares of the error that storing it may have made
     noise: RoundingNoise
+    moments: CentredMoments  # Those that pose the equations.
 
 
 @record
@@ -101,6 +102,18 @@ class Solution:
     is_withheld: Array | None = None
     """(..., k + 1): whether the intercept and each slope is reported as NaN all the same."""
 
+    def residual_rms(self, xp: Backend) -> Array:
+        """The root mean square of the residuals."""
+        return self.unit * xp.sqrt(self.unexplained)
+
+    def y_spread(self, xp: Backend) -> Array:
+        """The root mean square of y about its mean."""
+        return self.unit * xp.sqrt(self.explained + self.unexplained)
+
+    def y_offset(self, xp: Backend) -> Array:
+        """The mean of y, less `y_shift`."""
+        return self.centred_intercept + xp.inner(self.design.offset, self.coef)
+
 
 def kept_factor(xp: Backend, s: Solution) -> Array:
     """`Design.factor`, with zeros for the aliased columns."""
@@ -115,7 +128,7 @@ def mean_penalty(xp: Backend, design: Design, ridge: Array) -> Array:
 
 
 def moved(xp: Backend, s: Solution, change: Array, lift: Array | float = 0.0) -> Solution:
-    """The lines with their slopes changed about the mean of x, and lifted there."""
+    """The lines with `change` added to their slopes, and `lift` to their value at the mean of x."""
     rise = lift - xp.inner(s.design.offset, change)
     return replace(
         s,

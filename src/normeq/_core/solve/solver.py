@@ -31,7 +31,7 @@ def solve_rows(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | 
         return compiled(solve_in_double_double)(xp, rows, model, ridge)
     solution = _solve_in_working_precision(xp, rows, model, ridge)
     if xp.may_be_any(compiled(is_inaccurate)(xp, solution)):
-        solution = _retry_inaccurate(xp, rows, model, ridge, solution)
+        solution = _retry_inaccurate(xp, rows, solution, model, ridge)
     return solution
 
 
@@ -51,10 +51,8 @@ def _solve_in_working_precision(
 
 
 @compiled
-def _retry_inaccurate(
-    xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None, s: Solution
-) -> Solution:
-    return recompute_flagged(xp, rows, is_inaccurate(xp, s), _retry_lot, s, model, ridge)
+def _retry_inaccurate(xp: Backend, rows: RowSource, s: Solution, *args: Any) -> Solution:
+    return recompute_flagged(xp, rows, is_inaccurate(xp, s), _retry_lot, s, *args)
 
 
 def _retry_lot(
@@ -71,7 +69,7 @@ def _retry_lot(
 def solve_in_double_double(
     xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None
 ) -> Solution:
-    """Method 4."""
+    """Method 4: sum and solve in double-double."""
     return solve_sums(xp, double_double_sums(xp, rows), model, ridge)
 
 

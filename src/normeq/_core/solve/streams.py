@@ -5,6 +5,7 @@ could fit that chunk alone, and the merged moments are always kept in double-dou
 """
 
 from dataclasses import replace
+from typing import Any
 
 from ..._backend import Array, Backend, compiled
 from ..arithmetic.rounding import epsilon
@@ -20,7 +21,7 @@ _SOLVER_ERROR = 5  # In eps, as in `Blocking.relative_error`.
 
 
 def mergeable_moments(xp: Backend, rows: Rows, model: LinearModel) -> CentredMoments:
-    """The moments of one chunk."""
+    """The moments of one chunk, accurate enough to be merged with any others."""
     if model.extended:
         return compiled(_double_double_moments)(xp, rows)
     moments, in_doubt = _working_moments(xp, rows)
@@ -32,17 +33,17 @@ def solve_merged(
 ) -> Solution:
     """Solve in working precision if that keeps the promise for all, or else in double-double."""
     s, in_doubt = _solve_rounded(xp, m, model, ridge)
-    return _solve_again(xp, m, model, ridge, s, in_doubt) if xp.may_be_any(in_doubt) else s
+    return _solve_again(xp, s, in_doubt, m, model, ridge) if xp.may_be_any(in_doubt) else s
 
 
 @compiled
 def _working_moments(xp: Backend, rows: Rows) -> tuple[CentredMoments, Array]:
-    """The moments from working precision, and whether they may be too rough."""
+    """The moments from working precision, and whether they may be too inexact."""
     m = centred(xp, product_sums(xp, rows))
     # A chunk that is fitted exactly cannot tell whether the whole will need its `rss` closely.
-    has_no_freedom = xp.any((m.count > 0) & (m.count <= rows.k + 1))
+    interpolates = xp.any((m.count > 0) & (m.count <= rows.k + 1))
     in_doubt = xp.any(is_inaccurate(xp, solve_moments(xp, m, LinearModel(), None)))
-    return as_mergeable(xp, m, rows), in_doubt | has_no_freedom
+    return as_mergeable(xp, m, rows), in_doubt | interpolates
 
 
 def _double_double_moments(xp: Backend, rows: Rows) -> CentredMoments:
@@ -67,7 +68,5 @@ def _solve_rounded(
 
 
 @compiled
-def _solve_again(
-    xp: Backend, m: CentredMoments, model: LinearModel, ridge: Array, old: Solution, in_doubt: Array
-) -> Solution:
-    return only_if(xp, in_doubt, lambda: solve_moments(xp, m, model, ridge), old)
+def _solve_again(xp: Backend, old: Solution, in_doubt: Array, *args: Any) -> Solution:
+    return only_if(xp, in_doubt, lambda: solve_moments(xp, *args), old)

@@ -4,7 +4,7 @@ As in `solver`, each window takes the first of these methods that keeps the prom
 
 1. Running sums in working precision.
 2. Running sums in double-double.
-3. Sums of its own rows in double-double, as `fit` would make. This costs the window's length.
+3. A pass over the window's rows in double-double, as `fit` would make. This costs its length.
 """
 
 from dataclasses import replace
@@ -32,7 +32,7 @@ def solve_windows(
     solver = _in_double_double if model.extended else _in_working_precision
     s = compiled(solver)(xp, windows, model, block_ridge)
     if not model.extended and xp.may_be_any(compiled(is_inaccurate)(xp, s)):
-        s = _retry_inaccurate(xp, windows, model, block_ridge, s)
+        s = _retry_inaccurate(xp, windows, s, model, block_ridge)
     s = compiled(in_series)(xp, s, rows)
     if xp.may_be_any(compiled(_may_have_unsuitable_sums)(xp, s)):
         flags = _to_refit(xp, rows, s)
@@ -51,11 +51,8 @@ def _in_double_double(xp: Backend, windows: Windows, *args: Any) -> Solution:
 
 
 @compiled
-def _retry_inaccurate(
-    xp: Backend, windows: Windows, model: LinearModel, ridge: Array | None, s: Solution
-) -> Solution:
-    anew = ignoring_old(_in_double_double)
-    return improve(xp, windows, is_inaccurate(xp, s), anew, s, model, ridge)
+def _retry_inaccurate(xp: Backend, windows: Windows, s: Solution, *args: Any) -> Solution:
+    return improve(xp, windows, is_inaccurate(xp, s), ignoring_old(_in_double_double), s, *args)
 
 
 def _may_have_unsuitable_sums(xp: Backend, s: Solution) -> Array:
@@ -75,11 +72,11 @@ def _to_refit(xp: Backend, rows: WindowRows, s: Solution) -> Array:
 
 @compiled
 def _refit(xp: Backend, rows: WindowRows, flags: Array, s: Solution, *args: Any) -> Solution:
-    def from_own_rows(some: WindowRows, flags: Array, old: Solution) -> Solution:
+    def from_rows(some: WindowRows, flags: Array, old: Solution) -> Solution:
         new = solve_in_double_double(xp, some, *args)
         too_few = flag(xp, old.status == Status.TOO_FEW_ROWS.value, Status.TOO_FEW_ROWS)
         design = replace(new.design, tally=old.design.tally)
         new = replace(new, design=design, status=xp.maximum(new.status, too_few))
         return where_fits(xp, flags, new, old)
 
-    return rows.recompute(xp, flags, from_own_rows, s)
+    return rows.recompute(xp, flags, from_rows, s)
