@@ -3,7 +3,6 @@
 import functools
 import math
 import numbers
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
@@ -14,7 +13,7 @@ from ._api.streams import Moments, moments, solve_moments, sums_of
 from ._backend import NUMPY, Array
 from ._core.arithmetic.rounding import PerColumn, per_column
 from ._core.solve.solution import Design, LinearModel
-from ._input.arrays import Operand, Storage, rounding_of
+from ._input.arrays import Operand, Storage, float_type_of_column, rounding_of
 from ._input.extras import extra
 from ._result.fit import Fit, fitted_of
 from ._result.outcome import warn_of
@@ -33,8 +32,6 @@ _SPARSE_ROWS = 8192  # Sparse input is made dense this many rows at a time.
 # that would account for it. These allow for a mean / sd of 1e7 and of 1e3. The first is a fifth
 # of the residual of the last term of NIST's Filip.
 _DEFAULT_TOL = {np.float64: 1e-8, np.float32: 1e-4}
-# The names that NumPy, pandas, polars and Arrow give to narrow floats, in lower case.
-_NARROW_FLOATS = {np.float16: r"float16|halffloat", np.float32: r"float32|^float(\[|$)"}
 
 
 class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
@@ -217,15 +214,8 @@ def _column_rounding(X: Any) -> PerColumn | None:
         dtypes = X.schema.types
     else:
         dtypes = list(getattr(X, "dtypes", [])) if hasattr(type(X), "columns") else []
-    rounding = {dtype: _rounding_of_type(str(dtype).lower()) for dtype in set(dtypes)}
-    return per_column(rounding[dtype] for dtype in dtypes) if dtypes else None
-
-
-def _rounding_of_type(name: str) -> float:
-    for dtype, pattern in _NARROW_FLOATS.items():
-        if re.search(pattern, name):
-            return rounding_of(NUMPY, np.dtype(dtype))
-    return 0.0
+    floats = (np.dtype(float_type_of_column(dtype) or int) for dtype in dtypes)
+    return per_column(rounding_of(NUMPY, dtype) for dtype in floats) if dtypes else None
 
 
 def _read_weights(w: Any, n: int, *, may_be_zero: bool) -> Array | None:

@@ -9,7 +9,8 @@ import numpy as np
 from .._backend import Array
 from .._core.arithmetic.status import Status, has_failed
 from .._core.solve.casting import Cast
-from .._input.arrays import Operand, Storage, column_names
+from .._input.arrays import Operand, Storage
+from .._input.labels import column_names
 from .._input.limits import check_explained
 from .._input.shapes import read_data
 from .._result.fit import Fit, fitted_of, term_names

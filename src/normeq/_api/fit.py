@@ -12,9 +12,9 @@ from .._core.models.least_squares import least_squares
 from .._core.solve.casting import flag_lossy_cast
 from .._core.solve.solver import solve_rows
 from .._core.solve.windows import solve_windows
-from .._input.arrays import column_names
 from .._input.codes import check_time, read_groups, with_key
 from .._input.covariance import Covariance, whole_number
+from .._input.labels import column_names
 from .._input.limits import (
     check_group_count,
     check_not_labels,

@@ -17,7 +17,8 @@ from .._core.solve.casting import Cast, flag_lossy_cast, merged_cast
 from .._core.solve.minimum_norm import project_to_minimum_norm
 from .._core.solve.solution import LinearModel
 from .._core.solve.streams import mergeable_moments, solve_merged
-from .._input.arrays import column_names, columns_differ, operands
+from .._input.arrays import operands
+from .._input.labels import column_names, columns_differ
 from .._input.limits import check_result, result_bytes
 from .._input.options import Keywords, read_options
 from .._input.shapes import read_data, read_ridge

@@ -12,13 +12,7 @@ import numpy as np
 
 from .._backend import NUMPY, Array, Backend, DType, backend_of
 from .._core.arithmetic.rounding import ROUNDING, PerColumn, by_column, per_column
-from .labels import check_indexes as check_indexes
-from .labels import column_labels, library_of
-from .labels import column_names as column_names
-from .labels import columns_differ as columns_differ
-from .labels import is_data_array as is_data_array
-from .labels import row_axis as row_axis
-from .labels import row_index as row_index
+from .labels import check_indexes, column_labels, is_data_array, library_of
 
 _EXACT_INTEGERS = 2.0**53  # Float64 holds every integer up to here.
 _COMPARED_ROWS = 2**16  # A column is compared with its floats this many rows at a time.

@@ -68,7 +68,7 @@ def _of_one(fit: FittedModel, terms: list[str]) -> Iterator[str | Table]:
             f"AIC: {number(inferred(inference.aic))}, BIC: {number(inferred(inference.bic))}",
         ]
         if model.cov == "cluster" and value(statistics.df_resid):
-            lines.append(f"Clusters: {int(inferred(inference.freedom)) + 1:,}")
+            lines.append(f"Clusters: {int(inferred(inference.df_of_tests)) + 1:,}")
     if inferred(_is_perfect):
         lines.append("The fit is perfect: its residuals are only the rounding of y.")
     if any(aliased):

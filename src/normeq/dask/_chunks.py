@@ -20,7 +20,8 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
 from .._backend import backend_of
-from .._input.arrays import Operand, check_indexes, is_data_array, operand_of, row_axis, row_index
+from .._input.arrays import Operand, operand_of
+from .._input.labels import check_indexes, is_data_array, row_axis, row_index
 
 Sizes = tuple[int, ...]  # The number of rows in each chunk.
 

@@ -16,10 +16,11 @@ from .._core.inference.estimates import with_meat
 from .._core.inference.sandwich import sandwich
 from .._core.inference.scores import Passes, PassesInMemory
 from .._core.solve.solution import LinearModel, Solution
-from .._input.arrays import column_names, operand_of
+from .._input.arrays import operand_of
 from .._input.codes import read_codes, with_key
 from .._input.covariance import Cluster, NeweyWest, key_of, keyed
 from .._input.extras import extra
+from .._input.labels import column_names
 from .._input.options import Keywords, Options, read_options
 from .._input.shapes import read_data
 from .._result.fit import Fit, fitted_of, layout_of, with_names

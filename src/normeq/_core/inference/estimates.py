@@ -83,7 +83,7 @@ def cov(xp: Backend, fit: FittedModel) -> Array:
     terms = terms_on_whitened(xp, s, fit.model) * s.unit[..., None, None]
     known = _is_reported(xp, fit) & _can_test(xp, fit)[..., None]
     if meat is None:
-        unscaled = xp.gram(terms.mT) / xp.clip(freedom(xp, fit), min=1.0)[..., None, None]
+        unscaled = xp.gram(terms.mT) / xp.clip(df_of_tests(xp, fit), min=1.0)[..., None, None]
     else:
         rotated, index = terms @ meat.rotation, xp.indices(terms.shape[-1], terms)
         unscaled = rotated @ meat.matrix @ rotated.mT
@@ -107,7 +107,7 @@ def interval(xp: Backend, fit: FittedModel, x: Array, coverage: Coverage) -> Int
     on_whitened, estimable = _on_whitened(xp, fit, xp.ones_like(xp.sum(x, axis=-1)), x)
     stderr, is_defined, _ = _standard_errors(xp, fit, on_whitened)
     if coverage.of_new_row:
-        noise = root(xp, s.unexplained / xp.clip(freedom(xp, fit), min=1.0))
+        noise = root(xp, s.unexplained / xp.clip(df_of_tests(xp, fit), min=1.0))
         stderr = xp.hypot(stderr, (noise * s.unit * s.design.root_weight)[..., None])
     centre, margin = predict(xp, s, x), stderr * _critical(xp, fit, coverage)
     ends = (centre - margin, centre + margin)
@@ -144,7 +144,7 @@ def bic(xp: Backend, fit: FittedModel) -> Array:
     return xp.log(xp.clip(n, min=1.0)) * _parameters(xp, fit) - 2 * loglik(xp, fit)
 
 
-def freedom(xp: Backend, fit: FittedModel) -> Array:
+def df_of_tests(xp: Backend, fit: FittedModel) -> Array:
     """The degrees of freedom of t tests and of the denominator of F tests, as floats."""
     return df_of_noise(xp, fit.solution, fit.model) if fit.meat is None else fit.meat.df
 
@@ -191,7 +191,7 @@ def _standard_errors(
     rows, scale = scaled_rows(xp, on_whitened)
     squares = xp.inner(rows, rows)
     if meat is None:
-        variance = squares / xp.clip(freedom(xp, fit), min=1.0)[..., None]
+        variance = squares / xp.clip(df_of_tests(xp, fit), min=1.0)[..., None]
     elif of_terms:
         variance, is_defined = meat.of_terms * squares, is_defined & (meat.of_terms > 0)
     else:
@@ -209,7 +209,7 @@ def _t_tests(
     estimate, on_whitened, estimable = rows
     stderr, is_defined, length = _standard_errors(xp, fit, on_whitened, of_terms=of_terms)
     tvalue = quotient(xp, estimate - value, stderr)
-    pvalue = xp.t_tail(xp.abs(tvalue), xp.clip(freedom(xp, fit), min=1.0)[..., None])
+    pvalue = xp.t_tail(xp.abs(tvalue), xp.clip(df_of_tests(xp, fit), min=1.0)[..., None])
     effects = xp.constant(estimate - value) / positive_or_one(xp, length)
     is_rounding = is_only_rounding(xp, fit.solution, fit.model.y_rounding, effects)
     tvalue, pvalue = (xp.where(is_rounding, math.nan, a) for a in (tvalue, pvalue))
@@ -221,7 +221,7 @@ def _t_tests(
 
 
 def _critical(xp: Backend, fit: FittedModel, coverage: Coverage) -> Array:
-    return xp.t_quantile(1 - coverage.confidence, xp.clip(freedom(xp, fit), min=1.0))[..., None]
+    return xp.t_quantile(1 - coverage.confidence, xp.clip(df_of_tests(xp, fit), min=1.0))[..., None]
 
 
 def _is_reported(xp: Backend, fit: FittedModel) -> Array:
@@ -232,7 +232,7 @@ def _is_reported(xp: Backend, fit: FittedModel) -> Array:
 
 
 def _can_test(xp: Backend, fit: FittedModel) -> Array:
-    return (freedom(xp, fit) > 0) & ~has_failed(fit.solution.status)
+    return (df_of_tests(xp, fit) > 0) & ~has_failed(fit.solution.status)
 
 
 def _parameters(xp: Backend, fit: FittedModel) -> Array:

@@ -14,7 +14,7 @@ from ..arithmetic.rounding import ROUNDING, epsilon
 from ..arithmetic.status import has_failed
 from ..solve.solution import kept_factor
 from .array_type import A
-from .estimates import FittedModel, combined, freedom, least_variance, scale_of_cov
+from .estimates import FittedModel, combined, df_of_tests, least_variance, scale_of_cov
 from .perfect import is_only_rounding
 from .whitening import with_first
 
@@ -46,7 +46,7 @@ def overall(xp: Backend, fit: FittedModel) -> FTest:
     s, kept = fit.solution, ~fit.solution.design.aliased
     if fit.meat is None:
         is_testable = _is_above_rounding(xp, fit, s.explained)
-        return _as_f(xp, fit, s.explained * freedom(xp, fit), kept, is_testable)
+        return _as_f(xp, fit, s.explained * df_of_tests(xp, fit), kept, is_testable)
     always = xp.ones_like(s.status, dtype=xp.bool)
     basis, mixing, is_new = _orthonormal(xp, with_first(xp, 0.0, kept_factor(xp, s), fit.model))
     return _wald(xp, fit, basis, xp.matvec(mixing, s.coef), is_new, always)
@@ -60,7 +60,7 @@ def _wald(
     squares, meat = xp.inner(effects, effects), fit.meat
     holds = holds & _is_above_rounding(xp, fit, squares)
     if meat is None:
-        return _as_f(xp, fit, squares * freedom(xp, fit), is_new, holds)
+        return _as_f(xp, fit, squares * df_of_tests(xp, fit), is_new, holds)
 
     # Made orthonormal once more, in units of the meat, large variances do not swamp small ones.
     identity = xp.identity(basis)
@@ -93,7 +93,7 @@ def _is_above_rounding(xp: Backend, fit: FittedModel, squares: Array) -> Array:
 def _as_f(xp: Backend, fit: FittedModel, squares: Array, is_new: Array, holds: Array) -> FTest:
     s = fit.solution
     zero = xp.zeros_like(s.status)
-    df_num, df_den = xp.count_nonzero(is_new, axis=-1) + zero, freedom(xp, fit)
+    df_num, df_den = xp.count_nonzero(is_new, axis=-1) + zero, df_of_tests(xp, fit)
     known = holds & (df_num > 0) & (df_den > 0) & ~has_failed(s.status)
     counts = xp.clip(xp.astype(df_num, squares.dtype), min=1.0), xp.clip(df_den, min=1.0)
     statistic = quotient(xp, squares / counts[0], scale_of_cov(xp, fit))
