@@ -7,10 +7,25 @@ import nox
 
 nox.options.default_venv_backend = "uv|virtualenv"
 HERE = Path(__file__).parent
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+THE_REST = ["-m", "not essential"]  # What `--quick` leaves out.
 
 
-def pytest(session, *args):
-    session.run("pytest", "-q", "-n", "auto", *args, *session.posargs)
+def pytest(session, *args, threads=False):
+    """One worker on each core. They share what JAX compiles, as do later sessions."""
+    env = {
+        "JAX_COMPILATION_CACHE_DIR": str(session.cache_dir.resolve() / "jax"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "PYTHONDONTWRITEBYTECODE": "",  # uv installs no bytecode, and tests start many processes.
+        **({} if threads else ONE_THREAD),
+    }
+    session.run("pytest", "-q", "-n=auto", "--dist=worksteal", *args, *session.posargs, env=env)
+
+
+def install_torch(session):
+    """With pip, which unlike uv takes a CPU build from the index or folder in its settings."""
+    session.install("pip")
+    session.run_install("python", "-m", "pip", "install", "-q", "--no-compile", "torch==2.13.0")
 
 
 @nox.session
@@ -44,32 +59,24 @@ def strict(session):
 
 @nox.session
 def jax(session):
-    """The core tests on JAX with float64."""
+    """The comparison with NumPy and the other essential tests, on JAX with float64."""
     session.install("-e", ".[jax,test]")
     pytest(session, "--backend=jax", "--quick")
 
 
 @nox.session
 def jax32(session):
-    """The core tests on JAX as it comes, without float64."""
+    """The same on JAX as it comes, without float64."""
     session.install("-e", ".[jax,test]")
     pytest(session, "--backend=jax", "--no-x64", "--quick")
 
 
-@nox.session(python="3.11", venv_backend="uv")
-def oldest(session):
-    """The oldest versions that pyproject.toml allows."""
-    session.install("--resolution=lowest-direct", "-e", ".[jax,test]")
-    pytest(session, "--backend=numpy")
-    pytest(session, "--backend=jax", "-m", "essential")
-
-
-@nox.session(python="3.13")
-def newest(session):
-    """A new Python, with the newest versions."""
-    session.install("--upgrade", "-e", ".[jax,test]")
-    pytest(session, "--backend=numpy")
-    pytest(session, "--backend=jax", "-m", "essential")
+@nox.session
+def torch(session):
+    """The same on PyTorch."""
+    install_torch(session)
+    session.install("-e", ".[test]")
+    pytest(session, "--backend=torch", "--quick")
 
 
 @nox.session
@@ -90,16 +97,33 @@ def docs(session):
 @nox.session(default=False)
 @nox.parametrize("flags", [[], ["--no-x64"]], ids=["x64", "x32"])
 def jax_all(session, flags):
-    """Every test on JAX: derivatives, sharding, CUDA lowering, inference and the examples too."""
+    """The other tests on JAX: derivatives, sharding, CUDA lowering and the examples too."""
     session.install("-e", ".[jax,test]", "optax")
-    pytest(session, "--backend=jax", *flags)
+    pytest(session, "--backend=jax", *THE_REST, *flags)
 
 
-@nox.session(default=False, venv_backend="venv")
-def torch(session):
-    """The tests on PyTorch, which is large."""
-    session.install("torch==2.13.0", "-e", ".[test]")
-    pytest(session, "--backend=torch")
+@nox.session(default=False)
+def torch_all(session):
+    """The other tests on PyTorch."""
+    install_torch(session)
+    session.install("-e", ".[test]")
+    pytest(session, "--backend=torch", *THE_REST)
+
+
+@nox.session(default=False, python="3.11", venv_backend="uv")
+def oldest(session):
+    """The oldest versions that pyproject.toml allows."""
+    session.install("--resolution=lowest-direct", "-e", ".[jax,test]")
+    pytest(session, "--backend=numpy")
+    pytest(session, "--backend=jax", "--quick")
+
+
+@nox.session(default=False, python="3.13")
+def newest(session):
+    """A new Python, with the newest versions, and NumPy on all its threads."""
+    session.install("--upgrade", "-e", ".[jax,test]")
+    pytest(session, "--backend=numpy", threads=True)
+    pytest(session, "--backend=jax", "--quick")
 
 
 # JAX compiles for seconds for each plan, so it fits many data sets with each of a few.

@@ -10,7 +10,7 @@ def pytest_addoption(parser):
         "--backend", action="append", choices=LIBRARIES, help="numpy by default; may be repeated"
     )
     parser.addoption("--no-x64", action="store_true", help="run JAX without float64")
-    parser.addoption("--quick", action="store_true", help="on JAX, test only the core")
+    parser.addoption("--quick", action="store_true", help="only the tests marked essential")
     parser.addoption("--gpu", action="store_true", help="run on a GPU, and fail without one")
     parser.addoption("--seeds", type=seed_range, help="START:STOP, for test_combinations.py")
     parser.addoption("--data-sets", type=int, default=1, help="to fit with each seed's plan")
@@ -28,7 +28,9 @@ def backends(config):
 def pytest_configure(config):
     config.addinivalue_line("markers", "only(*backends): a test for these back ends alone")
     config.addinivalue_line("markers", "float64: a test that needs float64")
-    config.addinivalue_line("markers", "essential: also run on the oldest and newest JAX")
+    config.addinivalue_line("markers", "essential: in the default run on every back end")
+    # One worker may read an entry while another writes it. JAX then compiles for itself.
+    config.addinivalue_line("filterwarnings", "ignore:Error reading persistent compilation cache")
     options = {"x64": not config.getoption("no_x64"), "gpu": config.getoption("gpu")}
     try:
         config.libraries = {name: load(name, **options) for name in backends(config)}
@@ -43,22 +45,23 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("xp", libraries.values(), ids=libraries)
 
 
-def is_core(item):
-    """JAX compiles for each shape and option, so its whole suite takes minutes."""
-    is_essential = item.get_closest_marker("essential")
-    return is_essential or item.path.stem in ("test_combinations", "test_hard_cases", "test_result")
+def pytest_ignore_collect(collection_path, config):
+    """A quick run does not wait for the imports of modules that have nothing for it."""
+    if config.getoption("quick") and collection_path.match("test_*.py"):
+        return "mark.essential" not in collection_path.read_text(encoding="utf-8") or None
+    return None
 
 
 def pytest_collection_modifyitems(config, items):
     """A test without `xp` belongs to NumPy's run, unless it is marked for another."""
 
     def applies(item):
+        if config.getoption("quick") and not item.get_closest_marker("essential"):
+            return False
         library = getattr(item, "callspec", None) and item.callspec.params.get("xp")
         only = item.get_closest_marker("only")
         wanted = only.args if only else LIBRARIES if library else ["numpy"]
         running = [library] if library else config.libraries.values()
-        if config.getoption("quick") and not is_core(item):
-            running = [each for each in running if each.name != "jax"]
         needs_float64 = item.get_closest_marker("float64")
         return any(r.name in wanted and (r.has_float64 or not needs_float64) for r in running)
 

@@ -30,6 +30,7 @@ def awkward_problem(rng, n, k, dtype):
     return tuple(a.astype(dtype) for a in (X, y, w * (rng.random(n) < 0.9)))
 
 
+@pytest.mark.essential
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_long_sums_of_equal_terms_do_not_drift(xp, dtype):
     # Every row comes 50,001 times, which leaves the solution as it was.
