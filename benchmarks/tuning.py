@@ -94,7 +94,7 @@ TUNED = {
         ("kernels.JaxKernels", "cross_products", ["tall", "mid batch", "tall 32", "wide"]),
         ("kernels.JaxKernels", "residual_products", ["gradient"]),
         ("kernels.JaxKernels", "block_rows", ["tall 32", "wide"]),
-        ("execution.JaxExecution", "for_each_fit", ["small batch"]),
+        ("execution.JaxExecution", "on_small_matrices", ["small batch"]),
         ("execution.JaxExecution", "blocks", ["tall, odd"]),
         ("execution.JaxExecution", "once", ["small batch", "targets"]),
     ],

@@ -51,7 +51,7 @@ def weighted(xp):
 
 @case()
 def hard(xp):
-    """Near duplicates, far from 0, which only double words tell apart."""
+    """Near duplicates, far from 0, which only double-double tell apart."""
     (X, y), w = problem(), some_weights(N)
     X[:, 1] = X[:, 0] + 2.0 ** (-14 if xp.has_float64 else -8) * X[:, 1]
     X = xp.stored(X + 10)

@@ -59,7 +59,7 @@ def test_there_are_no_import_cycles():
 
 def test_the_core_names_no_array_library():
     used = {name.partition(".")[0] for module in within(*CORE) for name in imports(module)}
-    assert used - sys.stdlib_module_names == {"normeq", "typing_extensions"}  # For type checkers.
+    assert used - sys.stdlib_module_names == {"normeq"}
 
 
 def test_of_the_core_only_data_knows_of_scheduling():

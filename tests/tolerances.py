@@ -96,7 +96,7 @@ class Expected:
 
     @functools.cached_property
     def is_beyond_robust_limit(self):
-        """Whether a standard error, or one less a leverage, is too small for double words."""
+        """Whether a standard error, or one less a leverage, is too small for double-double."""
         exact, bits = self.exact, self.info.bits
         if self.plan.cov == "classical" or not exact.df_resid:
             return False

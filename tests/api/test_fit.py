@@ -100,7 +100,7 @@ def test_hard_fits_among_many_are_mended_and_the_rest_left_alone(xp, many):
     assert_same_fit(fit.select(rest), healthy.select(rest), 0)
 
 
-def test_a_healthy_batch_never_enters_the_slow_tier(xp, monkeypatch):
+def test_a_healthy_batch_is_never_retried(xp, monkeypatch):
     monkeypatch.delattr("normeq._core.solve.solver._retry_inaccurate")
     X, y = problem(B)
     assert not host(xp.fit(X + 1000, y - 1000).status).any()

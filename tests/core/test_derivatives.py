@@ -59,7 +59,7 @@ def test_every_result_of_a_batch_with_targets(xp):
 
 
 @pytest.mark.float64
-def test_the_extended_tier_and_a_ridge_path_without_an_intercept(xp):
+def test_extended_precision_and_a_ridge_path_without_an_intercept(xp):
     def function(*args):
         return everything(*args, fit_intercept=False, precision="extended")
 

@@ -10,8 +10,6 @@ from .._core.data.problems import RowSource
 from .._core.data.window_rows import WindowRows
 from .._core.models.least_squares import least_squares
 from .._core.solve.casting import flag_lossy_cast
-from .._core.solve.solver import solve_rows
-from .._core.solve.windows import solve_windows
 from .._input.codes import check_time, read_groups, with_key
 from .._input.covariance import Covariance, whole_number
 from .._input.labels import column_names
@@ -92,7 +90,7 @@ def plain_fit(X: Any, y: Any, options: Options) -> Fit:
     """`fit`, with no warning."""
     data = _read(X, y, options)
     check_result(_size(data, options))
-    return _solve(X, y, data, data.rows.with_a_row(data.xp), options, "plain")
+    return _solve(X, y, data, data.rows.nonempty(data.xp), options, "plain")
 
 
 def _solve(X: Any, y: Any, data: Data, source: RowSource, options: Options, kind: str) -> Fit:
@@ -100,8 +98,7 @@ def _solve(X: Any, y: Any, data: Data, source: RowSource, options: Options, kind
     xp, ridge, axes = data.xp, data.ridge, len(source.shape)
     if ridge is not None:
         ridge = xp.reshape(ridge, (*ridge.shape, *[1] * (axes - ridge.ndim)))
-    solver = solve_windows if kind == "rolling" else solve_rows
-    fitted = least_squares(xp, source, data.model_for(options.model), ridge, solver)
+    fitted = least_squares(xp, source, data.model_for(options.model), ridge)
     if data.cast is not None:
         fitted = replace(fitted, solution=flag_lossy_cast(xp, fitted.solution, data.cast))
     layout = Layout(
@@ -157,7 +154,7 @@ def grouped_fit(X: Any, y: Any, groups: Any, n_groups: int | None, options: Opti
     check_result(size)
     if not rows.n:
         codes = xp.full((1,), -1, dtype=codes.dtype, device=xp.device(codes))
-    source = grouped(xp, rows.with_a_row(xp), Codes(codes, count))
+    source = grouped(xp, rows.nonempty(xp), Codes(codes, count))
     return _solve(X, y, data, source, options, "groups")
 
 

@@ -7,9 +7,8 @@ from typing import Any, Generic, Literal, Unpack
 
 import numpy as np
 
-from .._backend import Array, Shape, backend_of, record, register_records, static, tree_map
+from .._backend import A, Array, Shape, backend_of, record, register_records, static, tree_map
 from .._core.arithmetic.rounding import PerColumn, by_column
-from .._core.inference.array_type import A
 from .._core.inference.estimates import FittedModel
 from .._core.moments import sums as core
 from .._core.moments.merge import merged
@@ -179,7 +178,7 @@ def moments(
     # Moments hold the numbers of a fit in double-double.
     check_result(2 * result_bytes(xp, rows.dtype, rows.k, rows.shape, rows.design_shape))
     return Moments(
-        _core=mergeable_moments(xp, rows.with_a_row(xp), data.model_for(model)),
+        _core=mergeable_moments(xp, rows.nonempty(xp), data.model_for(model)),
         _cast=data.cast,
         _has_weights=data.has_weights,
         _targets=data.targets,

@@ -14,10 +14,11 @@ import numpy as np
 from .backend import Backend, compiled
 from .execution import Pick, all_fits
 from .numpy import NUMPY
-from .records import Array, DType, Shape, T, leaves, record, register_records, static, tree_map
+from .records import A, Array, DType, Shape, T, leaves, record, register_records, static, tree_map
 
 __all__ = [
     "NUMPY",
+    "A",
     "Array",
     "Backend",
     "DType",

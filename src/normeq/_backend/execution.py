@@ -35,9 +35,9 @@ class Execution:
             return function(self.xp, *args)
 
     def differentiable(
-        self, value: Callable[..., T], local: Callable[..., T], *args: Any, batches: bool
+        self, value: Callable[..., T], smooth: Callable[..., T], *args: Any, batches: bool
     ) -> T:
-        """`value(xp, *args)`, with the derivatives of `local(xp, that value, *args)`.
+        """`value(xp, *args)`, with the derivatives of `smooth(xp, that value, *args)`.
 
         If `batches`, `value` takes one more leading axis on every array as more fits.
         """
@@ -47,7 +47,7 @@ class Execution:
         """The function of the back end that suits the hardware, for work on this much data."""
         return function(self.xp)
 
-    def for_each_fit(self, function: Callable[..., T], shape: Shape, k: int, *args: Any) -> T:
+    def on_small_matrices(self, function: Callable[..., T], shape: Shape, k: int, *args: Any) -> T:
         """`function(xp, *args)`, which does plain arithmetic on each fit's k columns."""
         return function(self.xp, *args)
 

@@ -3,12 +3,18 @@
 import dataclasses
 import sys
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, dataclass_transform
 
 Array: TypeAlias = Any
 DType: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 T = TypeVar("T")
+if TYPE_CHECKING:  # A default needs Python 3.13, but every type checker knows typing_extensions.
+    import typing_extensions
+
+    A = typing_extensions.TypeVar("A", covariant=True, default=Any)  # The arrays of a result.
+else:
+    A = TypeVar("A", covariant=True)
 
 _array_fields: dict[type, tuple[str, ...]] = {}
 _unknown_to_jax: list[type] = []

@@ -81,10 +81,10 @@ class TorchExecution(Execution):
             return function(self.xp, *args)
 
     def differentiable(
-        self, value: Callable[..., T], local: Callable[..., T], *args: Any, batches: bool
+        self, value: Callable[..., T], smooth: Callable[..., T], *args: Any, batches: bool
     ) -> T:
         result = value(self.xp, *self.xp.constant(args))
-        return self.run(local, result, *args) if any(map(_is_tracked, leaves(args))) else result
+        return self.run(smooth, result, *args) if any(map(_is_tracked, leaves(args))) else result
 
     def allocate(self, shape: Shape, fit_axes: int, like: Array) -> Array:
         # As in NumPy, later loops then run along the fits.

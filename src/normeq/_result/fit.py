@@ -8,9 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Generic, Literal
 
-from .._backend import Array, Shape, T, backend_of, record, register_records
+from .._backend import A, Array, Shape, T, backend_of, record, register_records
 from .._core.inference import estimates, statistics, wald
-from .._core.inference.array_type import A
 from .._core.inference.estimates import Coverage, Estimates, FittedModel, Interval
 from .._core.inference.influence import Influence
 from .._core.inference.prediction import Score
@@ -20,7 +19,7 @@ from .._input.options import check_inference, choice, plain_number
 from . import formulas
 from .layout import Layout
 from .outcome import raise_for, status_counts
-from .rows import at_rows, scores
+from .rows import at_rows, prediction_errors
 from .schedule import evaluate, statistic
 from .selection import select
 from .summary import Summary, summarise
@@ -225,7 +224,9 @@ class Fit(Generic[A]):
         The scores are NaN if a row that counts is not estimable.
         """
         self._refuse_rolling("score")
-        return scores(self._fitted, self._layout, (X, y, weights, self._layout.missing), groups)
+        return prediction_errors(
+            self._fitted, self._layout, (X, y, weights, self._layout.missing), groups
+        )
 
     def interval(
         self,

@@ -8,8 +8,6 @@ import math
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from .._backend import Array, Backend, Shape, backend_of, tree_map
 from .._core.arithmetic.rounding import by_column
 from .._core.data.groups import Codes, grouped
@@ -25,7 +23,7 @@ from .._input.limits import check_result, float_bytes
 from .._input.shapes import Expected, read_data, read_new_rows
 from .formulas import CAN_PREDICT, Results, RowFormula
 from .layout import Layout, with_one_target_axis
-from .schedule import in_tiles, row_by_row, sorted_by_group
+from .schedule import apply_to_rows, row_by_row, sorted_by_group
 
 
 def at_rows(
@@ -39,7 +37,9 @@ def at_rows(
     return xp.execution.run(_paired, formula, fitted, layout, rows, codes)
 
 
-def scores(fitted: FittedModel, layout: Layout, data: tuple[Any, ...], groups: Any) -> Score:
+def prediction_errors(
+    fitted: FittedModel, layout: Layout, data: tuple[Any, ...], groups: Any
+) -> Score:
     """Each fit's errors of prediction on its rows."""
     xp, fitted, rows, codes = _read(fitted, layout, data, groups, needs_matrices=False)
     return xp.execution.run(_scored, fitted, layout, rows, codes)
@@ -80,7 +80,7 @@ def _read(
     own = backend_of(coef)
     if not needs_matrices:  # A fit of minimum norm has a slope for every column.
         s, model = fitted.solution, fitted.model
-        may_be_aliased = not model.minimum_norm and _may_be_any(own, s.design.aliased)
+        may_be_aliased = not model.minimum_norm and own.may_be_any(s.design.aliased)
         fitted = FittedModel(lines_alone(s, may_be_aliased=may_be_aliased), None, model)
     if fitted.solution.design.factor is not None:
         # A relation among columns holds only as closely as the coarser of the two was stored.
@@ -109,7 +109,7 @@ def _paired(
     elif layout.kind == "rolling":
         found = row_by_row(xp, formula, fitted, rows, None)
     else:
-        found = tuple(a.mT for a in in_tiles(xp, formula, fitted, rows))
+        found = tuple(a.mT for a in apply_to_rows(xp, formula, fitted, rows))
     return tuple(xp.reshape(a, (*a.shape[:-1], *targets)) for a in found)
 
 
@@ -149,7 +149,7 @@ def _scored(
     xp: Backend, fitted: FittedModel, layout: Layout, rows: Rows, codes: Codes | None
 ) -> Score:
     fitted, targets = _aligned(xp, fitted, layout, rows)
-    table = rows.with_a_row(xp)
+    table = rows.nonempty(xp)
     if codes is not None and not rows.n:  # The row that stands in for none needs a group.
         zero = xp.zeros((1,), dtype=codes.values.dtype, device=xp.device(codes.values))
         codes = replace(codes, values=zero)
@@ -169,13 +169,3 @@ def _aligned(
     if lacking := rows.x.ndim - 2 + (layout.kind != "plain") - axis:
         fitted = tree_map(lambda a: a[(*[None] * lacking, ...)], fitted)
     return fitted, shape[axis:]
-
-
-def _may_be_any(xp: Backend, flags: Array) -> bool:
-    """`Backend.may_be_any` for the arrays of a fit, which a traced function may have closed over.
-
-    JAX would trace any arithmetic on those, so they are read on the host. That is quicker, too.
-    """
-    if not xp.is_traced(flags) and getattr(flags, "is_fully_addressable", False):
-        return bool(np.asarray(flags).any())
-    return xp.may_be_any(flags)

@@ -63,7 +63,7 @@ def row_by_row(
 ) -> Results:
     """The formula for each row under one fit: that which `owner` names, or that at its position."""
     tables = tree_map(lambda a: a[..., None, :], rows)
-    return tuple(a[..., 0] for a in in_tiles(xp, formula, fit, tables, owner))
+    return tuple(a[..., 0] for a in apply_to_rows(xp, formula, fit, tables, owner))
 
 
 def sorted_by_group(
@@ -87,10 +87,10 @@ def sorted_by_group(
         return xp.take(a, position, axis=-2)
 
     owner = xp.take(codes.values, index[:, 0])
-    return tuple(map(in_order, in_tiles(xp, formula, fit, tree_map(in_runs, rows), owner)))
+    return tuple(map(in_order, apply_to_rows(xp, formula, fit, tree_map(in_runs, rows), owner)))
 
 
-def in_tiles(
+def apply_to_rows(
     xp: Backend, formula: RowFormula, fit: FittedModel, rows: Rows, owner: Array | None = None
 ) -> Results:
     """The formula, as `(*batch, targets, n)`. Only a tile of rows is ever cast or zeroed.

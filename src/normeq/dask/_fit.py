@@ -132,4 +132,4 @@ def _rows(options: Options, X: Any, y: Any, w: Any, key: Any) -> Rows:
         times, mask, _ = operand_of("time", key)
         known = times[~(np.isnan(times) | (False if mask is None else mask))]
         rows = replace(rows, key=rows.key + (int(known.min()) if known.size else 0))
-    return rows.with_a_row(NUMPY)
+    return rows.nonempty(NUMPY)

@@ -27,11 +27,11 @@ class JaxExecution(Execution):
         return transforms.jitted(function)(self.xp, *args)
 
     def differentiable(
-        self, value: Callable[..., T], local: Callable[..., T], *args: Any, batches: bool
+        self, value: Callable[..., T], smooth: Callable[..., T], *args: Any, batches: bool
     ) -> T:
         if not any(map(self.xp.is_traced, jax.tree.leaves(args))):
-            return value(self.xp, *args)  # Known values let it skip compiling the slow tier.
-        return self.run(transforms.with_derivatives(value, local, batches), *args)
+            return value(self.xp, *args)  # Known values let it skip compiling the slower methods.
+        return self.run(transforms.with_derivatives(value, smooth, batches), *args)
 
     def on_platform(self, function: Callable[[Any], T], elements: float) -> T:
         if elements <= self.xp.tuning.working_elements:
@@ -41,7 +41,7 @@ class JaxExecution(Execution):
             cpu=lambda: function(self.xp), default=lambda: function(accelerator)
         )
 
-    def for_each_fit(self, function: Callable[..., T], shape: Shape, k: int, *args: Any) -> T:
+    def on_small_matrices(self, function: Callable[..., T], shape: Shape, k: int, *args: Any) -> T:
         if 0 < k <= kernels.ENTRYWISE_COLUMNS and math.prod(shape) >= kernels.MANY_FITS:
             return entrywise(self.xp, function, len(shape), *args)
         return function(self.xp, *args)

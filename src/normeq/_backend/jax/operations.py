@@ -34,7 +34,11 @@ class Jax(Backend):
         return isinstance(array, jax.core.Tracer)
 
     def may_be_any(self, flags: Array) -> builtins.bool:
-        return self.is_traced(flags) or bool(jax.device_get(jnp.any(flags)))
+        # A traced function may have closed over known flags, and would trace arithmetic on them.
+        if self.is_traced(flags):
+            return True
+        is_local = getattr(flags, "is_fully_addressable", True)
+        return bool(jax.device_get(flags if is_local else jnp.any(flags)).any())
 
     def constant(self, tree: T) -> T:
         return lax.stop_gradient(tree)

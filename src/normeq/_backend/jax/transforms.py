@@ -29,7 +29,7 @@ def jitted(function: Callable[..., T]) -> Callable[..., T]:
 
 @functools.cache
 def with_derivatives(
-    value: Callable[..., T], local: Callable[..., T], batches: bool
+    value: Callable[..., T], smooth: Callable[..., T], batches: bool
 ) -> Callable[..., T]:
     """The function of `(xp, *args)` that `Execution.differentiable` describes."""
 
@@ -37,7 +37,7 @@ def with_derivatives(
         constant: Callable[..., T] = functools.partial(value, xp)
         constant = _vmapped_as_a_batch(constant) if batches else constant
         result = constant(*lax.stop_gradient(args))
-        return jax.tree.map(with_value, local(xp, result, *args), result)
+        return jax.tree.map(with_value, smooth(xp, result, *args), result)
 
     return function
 

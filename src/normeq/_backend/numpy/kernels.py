@@ -15,6 +15,7 @@ class NumPyKernels(Kernels):
     def cross_products(
         self, x: Array, y: Array, w: Array | None, x_shift: Array, y_shift: Array
     ) -> tuple[Array, ...]:
+        """For few columns, the Gram matrix of [1, x, y] holds every sum."""
         *fits, n, k = x.shape
         if k > _STACKED_COLUMNS or y.shape[:-1] != x.shape[:-2]:
             return super().cross_products(x, y, w, x_shift, y_shift)
@@ -23,7 +24,7 @@ class NumPyKernels(Kernels):
         np.subtract(x.mT, x_shift[..., None], out=columns[..., 1:-1, :])
         np.subtract(y, y_shift[..., None], out=columns[..., -1, :])
         weighted = columns[..., 1:, :] if w is None else columns[..., 1:, :] * w[..., None, :]
-        sums = weighted @ columns.mT
+        sums = weighted @ columns.mT  # X'WX, X'Wy and y'Wy in one product.
         weight = np.full(fits, n, x.dtype) if w is None else w.sum(axis=-1)
         of_x, of_y = sums[..., :k, :], sums[..., k, :]
         return weight, of_x[..., 0], of_x[..., 1:-1], of_y[..., 0], of_y[..., 1:-1], of_y[..., -1]

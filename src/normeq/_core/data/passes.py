@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from ..._backend import Backend, DType
 from ..arithmetic.double_double import total
 
+SOLVER_ERROR = 5  # In eps: the rounding of the short sums within the solver.
 DOUBLE_DOUBLE_COPIES = 4  # Sums in double-double hold this many times more data at once.
 WHITENING_COPIES = 32  # Whitening in double-double holds this many copies of the rows.
 
@@ -37,10 +38,12 @@ class Blocking(NamedTuple):
     def relative_error(self, xp: Backend, n: int, k: int, dtype: DType) -> float:
         """The error of a sum of n rows, over the sum of the magnitudes.
 
-        It comes from within a block and from among the blocks; 5 eps cover the solver's own sums.
+        It comes from within a block and from among the blocks.
         """
         length = min(self.rows(xp, k, dtype), n)
-        return math.hypot(5, length / 8, math.sqrt(n / length) / 16) * float(xp.finfo(dtype).eps)
+        return math.hypot(SOLVER_ERROR, length / 8, math.sqrt(n / length) / 16) * float(
+            xp.finfo(dtype).eps
+        )
 
 
 _WHOLE = (math.inf, math.inf)
@@ -54,10 +57,10 @@ DOUBLE_DOUBLE = Blocking((2048, 256), DOUBLE_DOUBLE_COPIES, by_column=True)
 AT_ONCE = Blocking(_WHOLE, copies=0)  # No loops, which is what differentiation can afford.
 
 
-def of_scores(k: int, sharing: float, *, is_dependent: bool, is_exact: bool) -> Blocking:
+def score_blocking(k: int, sharing: float, *, is_dependent: bool, is_exact: bool) -> Blocking:
     """A pass over whitened rows. Those whose scores are added up must be seen together."""
     copies = k + 1 if sharing > 1 else 1  # Each target has scores of its own.
-    copies *= 3 * WHITENING_COPIES // 2 if is_exact else 3
+    copies *= 3 * WHITENING_COPIES // 2 if is_exact else 3  # Rows, scores and their totals.
     return Blocking(_WHOLE if is_dependent else SQUARES.length, copies)
 
 

@@ -104,9 +104,13 @@ class RowSource(Problems):
     takes_batch_axes = True
     """Whether one more leading axis on every array gives more fits, as `jax.vmap` would like."""
 
-    def middle_rows(self, xp: Backend) -> tuple[Array | None, Array | None]:
-        """A typical row of x and of y, each if one can be had without a pass over the rows."""
-        return None, None
+    def middle_row(self, xp: Backend) -> tuple[Array, Array] | None:
+        """A typical x and y, if every row counts and so no pass is needed to find one."""
+        return None
+
+    def shared_origin(self, xp: Backend, x: Array) -> Array:
+        """The origin of each design, or one for all if they are weightings of the same rows."""
+        return x
 
     @property
     @abc.abstractmethod
@@ -117,7 +121,10 @@ class RowSource(Problems):
     def accumulate(
         self, xp: Backend, blocking: Blocking, summand: Summand, *per_fit: Any, how: Reduction = SUM
     ) -> tuple[Any, ...]:
-        """The sum of `summand(xp, block, *per_fit)` over all the rows of each fit."""
+        """The sum of `summand(xp, block, *per_fit)` over all the rows of each fit.
+
+        The summand must treat each row alone, as a block may begin and end anywhere.
+        """
 
 
 def broadcast(a: Shape, b: Shape) -> Shape:

@@ -51,7 +51,7 @@ class Rows(RowSource):
         shape = shape if self.w is None else broadcast(shape, _fits(self.w))
         return broadcast(shape, _fits(self.y)) if self.drop_y else shape
 
-    def with_a_row(self, xp: Backend) -> "Rows":
+    def nonempty(self, xp: Backend) -> "Rows":
         """One absent row in place of none. It is as good, and needs no special cases."""
         if self.n:
             return self
@@ -60,16 +60,18 @@ class Rows(RowSource):
             return xp.zeros((*a.shape[:-2], 1, a.shape[-1]), dtype=a.dtype, device=xp.device(a))
 
         rows = tree_map(one_row, self)
-        w = xp.any(rows.x != rows.x, axis=-1, keepdims=True) if rows.w is None else rows.w
-        return replace(rows, w=w, is_empty=True)
+        absent = xp.zeros((*rows.x.shape[:-1], 1), dtype=xp.bool, device=xp.device(rows.x))
+        return replace(rows, w=absent if rows.w is None else rows.w, is_empty=True)
 
-    def middle_rows(self, xp: Backend) -> tuple[Array | None, Array | None]:
+    def middle_row(self, xp: Backend) -> tuple[Array, Array] | None:
         if self.is_weighted:
-            return _middle_row(xp, self.x, self.dtype)[
-                ..., None, :
-            ] if self.shares_x else None, None
+            return None
         x, y = xp.execution.once(tuple(_middle_row(xp, a, self.dtype) for a in (self.x, self.y)))
         return x[..., None, :], y
+
+    def shared_origin(self, xp: Backend, x: Array) -> Array:
+        # A fit whose own rows lie far from this one has more noise, and is judged by that.
+        return _middle_row(xp, self.x, self.dtype)[..., None, :] if self.shares_x else x
 
     def take(self, pick: Pick) -> Self:
         if pick is all_fits:
@@ -128,7 +130,8 @@ class Rows(RowSource):
             rows = tree_map(lambda a: xp.execution.blocks(a, 0, parts, self.n // parts), self)
             per_fit = tree_map(lambda a: a[None, ...], per_fit)
         found = xp.execution.on_platform(
-            lambda xp: rows._in_tiles(xp, blocking, summand, per_fit, how), rows._size(blocking)
+            lambda xp: rows._accumulate_in_tiles(xp, blocking, summand, per_fit, how),
+            rows._size(blocking),
         )
         return how.along(xp, found) if parts > 1 else found
 
@@ -137,7 +140,7 @@ class Rows(RowSource):
         fits, designs = math.prod(self.shape), math.prod(self.design_shape)
         return (fits + designs * self.k) * self.n * blocking.copies
 
-    def _in_tiles(
+    def _accumulate_in_tiles(
         self, xp: Backend, blocking: Blocking, summand: Summand, per_fit: Any, how: Reduction
     ) -> Any:
         """`accumulate`, for as many fits and blocks at a time as suit the cache."""

@@ -9,7 +9,7 @@ from ..._backend import Array, Backend, Pick, T, tree_map
 from .problems import Problems, RowSource
 
 
-def in_tiles(copies: int = 1) -> Callable[[Callable[..., T]], Callable[..., T]]:
+def tile_by_tile(copies: int = 1) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """Make a solver of `(xp, problems, model, ridge)` take as many fits at once as suit the cache.
 
     `copies` is how many times more memory it needs than a solver in working precision.
@@ -34,9 +34,9 @@ def in_tiles(copies: int = 1) -> Callable[[Callable[..., T]], Callable[..., T]]:
     return decorate
 
 
-def for_each_fit(xp: Backend, problems: Problems, function: Callable[..., T], *args: Any) -> T:
+def on_small_matrices(xp: Backend, problems: Problems, function: Callable[..., T], *args: Any) -> T:
     """`function(xp, *args)`, which does plain arithmetic on each fit's small matrices."""
-    return xp.execution.for_each_fit(function, problems.shape, problems.k, *args)
+    return xp.execution.on_small_matrices(function, problems.shape, problems.k, *args)
 
 
 def recompute_flagged(

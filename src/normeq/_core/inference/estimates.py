@@ -11,12 +11,11 @@ import math
 from dataclasses import replace
 from typing import Any, Generic, NamedTuple
 
-from ..._backend import Array, Backend, compiled, record, static
+from ..._backend import A, Array, Backend, compiled, record, static
 from ..arithmetic.guards import positive_or_one, quotient, root, scaled_rows
 from ..arithmetic.rounding import ROUNDING, epsilon
 from ..arithmetic.status import Status, flag, has_failed
 from ..solve.solution import LinearModel, Solution, kept_factor
-from .array_type import A
 from .estimable import is_estimable
 from .meat import Meat
 from .perfect import is_only_rounding
@@ -83,7 +82,7 @@ def cov(xp: Backend, fit: FittedModel) -> Array:
     terms = terms_on_whitened(xp, s, fit.model) * s.unit[..., None, None]
     known = _is_reported(xp, fit) & _can_test(xp, fit)[..., None]
     if meat is None:
-        unscaled = xp.gram(terms.mT) / xp.clip(df_of_tests(xp, fit), min=1.0)[..., None, None]
+        unscaled = xp.gram(terms.mT) / _positive_df(xp, fit)[..., None, None]
     else:
         rotated, index = terms @ meat.rotation, xp.indices(terms.shape[-1], terms)
         unscaled = rotated @ meat.matrix @ rotated.mT
@@ -107,7 +106,7 @@ def interval(xp: Backend, fit: FittedModel, x: Array, coverage: Coverage) -> Int
     on_whitened, estimable = _on_whitened(xp, fit, xp.ones_like(xp.sum(x, axis=-1)), x)
     stderr, is_defined, _ = _standard_errors(xp, fit, on_whitened)
     if coverage.of_new_row:
-        noise = root(xp, s.unexplained / xp.clip(df_of_tests(xp, fit), min=1.0))
+        noise = root(xp, s.unexplained / _positive_df(xp, fit))
         stderr = xp.hypot(stderr, (noise * s.unit * s.design.root_weight)[..., None])
     centre, margin = predict(xp, s, x), stderr * _critical(xp, fit, coverage)
     ends = (centre - margin, centre + margin)
@@ -191,7 +190,7 @@ def _standard_errors(
     rows, scale = scaled_rows(xp, on_whitened)
     squares = xp.inner(rows, rows)
     if meat is None:
-        variance = squares / xp.clip(df_of_tests(xp, fit), min=1.0)[..., None]
+        variance = squares / _positive_df(xp, fit)[..., None]
     elif of_terms:
         variance, is_defined = meat.of_terms * squares, is_defined & (meat.of_terms > 0)
     else:
@@ -209,7 +208,7 @@ def _t_tests(
     estimate, on_whitened, estimable = rows
     stderr, is_defined, length = _standard_errors(xp, fit, on_whitened, of_terms=of_terms)
     tvalue = quotient(xp, estimate - value, stderr)
-    pvalue = xp.t_tail(xp.abs(tvalue), xp.clip(df_of_tests(xp, fit), min=1.0)[..., None])
+    pvalue = xp.t_tail(xp.abs(tvalue), _positive_df(xp, fit)[..., None])
     effects = xp.constant(estimate - value) / positive_or_one(xp, length)
     is_rounding = is_only_rounding(xp, fit.solution, fit.model.y_rounding, effects)
     tvalue, pvalue = (xp.where(is_rounding, math.nan, a) for a in (tvalue, pvalue))
@@ -220,8 +219,12 @@ def _t_tests(
     return Estimates(xp.where(known, estimate, math.nan), *masked)
 
 
+def _positive_df(xp: Backend, fit: FittedModel) -> Array:
+    return xp.clip(df_of_tests(xp, fit), min=1.0)
+
+
 def _critical(xp: Backend, fit: FittedModel, coverage: Coverage) -> Array:
-    return xp.t_quantile(1 - coverage.confidence, xp.clip(df_of_tests(xp, fit), min=1.0))[..., None]
+    return xp.t_quantile(1 - coverage.confidence, _positive_df(xp, fit))[..., None]
 
 
 def _is_reported(xp: Backend, fit: FittedModel) -> Array:

@@ -10,13 +10,12 @@ and the fit without the row would leave its residual 1 / (1 - h) times as large.
 import math
 from typing import Generic, NamedTuple
 
-from ..._backend import Backend
+from ..._backend import A, Backend
 from ..arithmetic.guards import quotient, root
 from ..arithmetic.rounding import promise
 from ..arithmetic.status import has_failed
 from ..data.problems import Block
 from . import statistics
-from .array_type import A
 from .estimates import FittedModel
 from .perfect import is_perfect
 from .prediction import residuals

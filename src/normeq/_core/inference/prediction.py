@@ -10,7 +10,7 @@ import math
 from dataclasses import replace
 from typing import Any, Generic, NamedTuple
 
-from ..._backend import Array, Backend, DType, Shape, T, tree_map
+from ..._backend import A, Array, Backend, DType, Shape, T, tree_map
 from ..arithmetic.guards import positive_or_one
 from ..arithmetic.status import has_failed
 from ..data.passes import Blocking
@@ -19,7 +19,6 @@ from ..data.tiles import map_passes
 from ..moments.origin import Origin, find_origin
 from ..moments.sums import relative_weights
 from ..solve.solution import LinearModel, Solution
-from .array_type import A
 from .estimable import is_estimable
 
 
@@ -36,7 +35,7 @@ class Score(NamedTuple, Generic[A]):
 
 def lines_alone(s: Solution, *, may_be_aliased: bool) -> Solution:
     """Only what predictions read. Without aliased columns, that leaves no matrix to carry along."""
-    design = replace(s.design, tally=None, root_weight=None, centre=None, is_accurate=None)
+    design = replace(s.design, tally=None, root_weight=None, whitened_mean=None, is_accurate=None)
     if not may_be_aliased:
         design = replace(design, aliased=None, factor=None, offset=None, spread=None)
     unread = dict.fromkeys(("intercept", "unit", "explained", "unexplained", "coef_is_accurate"))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ..._backend import Array, Backend, T, record, tree_map
 from ..arithmetic.double_double import DoubleDouble, Real, dot, matmul, rounded
-from ..data.passes import of_scores
+from ..data.passes import score_blocking
 from ..data.problems import Block, RowSource, where_fits
 from ..data.schedule import recompute_flagged
 from ..data.tiles import map_block, sum_in_blocks
@@ -73,12 +73,13 @@ class PassesInMemory(Passes):
     rows: RowSource
 
     def exact_equations(self, xp: Backend, model: LinearModel, s: Solution) -> tuple[Any, ...]:
-        blocking = of_scores(self.rows.k, self.rows.sharing, is_dependent=False, is_exact=True)
+        blocking = score_blocking(self.rows.k, self.rows.sharing, is_dependent=False, is_exact=True)
         return self.rows.accumulate(xp, blocking, exact_equations, model, s)
 
     def score_sums(self, xp: Backend, model: LinearModel, *per_fit: Any) -> tuple[Any, ...]:
-        kind = {"is_dependent": is_dependent(model), "is_exact": per_fit[-1] is not None}
-        blocking = of_scores(self.rows.k, self.rows.sharing, **kind)
+        *_, correction = per_fit
+        kind = {"is_dependent": is_dependent(model), "is_exact": correction is not None}
+        blocking = score_blocking(self.rows.k, self.rows.sharing, **kind)
         return self.rows.accumulate(xp, blocking, score_sums, model, *per_fit)
 
     def retry(self, xp: Backend, flags: Array, step: Callable[..., T], old: T, *per_fit: Any) -> T:

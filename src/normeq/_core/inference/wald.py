@@ -8,12 +8,11 @@ where V is the covariance of β. R is first made orthonormal on the whitened ter
 import math
 from typing import Any, Generic, NamedTuple
 
-from ..._backend import Array, Backend
+from ..._backend import A, Array, Backend
 from ..arithmetic.guards import positive_or_one, quotient, root, scaled_rows
 from ..arithmetic.rounding import ROUNDING, epsilon
 from ..arithmetic.status import has_failed
 from ..solve.solution import kept_factor
-from .array_type import A
 from .estimates import FittedModel, combined, df_of_tests, least_variance, scale_of_cov
 from .perfect import is_only_rounding
 from .whitening import with_first
@@ -99,6 +98,7 @@ def _as_f(xp: Backend, fit: FittedModel, squares: Array, is_new: Array, holds: A
     statistic = quotient(xp, squares / counts[0], scale_of_cov(xp, fit))
     pvalue = xp.f_tail(root(xp, xp.where(known, statistic, 1.0)), *counts, is_new.shape[-1])
     statistic, pvalue = (xp.where(known, a, math.nan) for a in (statistic, pvalue))
+    df_num = xp.where(has_failed(s.status), zero, df_num)
     return FTest(statistic, pvalue, df_num, xp.astype(xp.clip(df_den, min=0.0), zero.dtype) + zero)
 
 

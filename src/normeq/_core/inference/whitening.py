@@ -62,7 +62,7 @@ def whitened_exactly(xp: Backend, block: Block, s: Solution, model: LinearModel)
 
 def terms_on_whitened(xp: Backend, s: Solution, model: LinearModel) -> Array:
     """The intercept and each slope on the whitened terms, as the rows of `(..., p, p)`."""
-    return _with_intercept(xp, -s.design.centre, kept_factor(xp, s), model, 1.0)
+    return _with_intercept(xp, -s.design.whitened_mean, kept_factor(xp, s), model, 1.0)
 
 
 def terms_on_whitened_exactly(xp: Backend, s: Solution, model: LinearModel) -> DoubleDouble:

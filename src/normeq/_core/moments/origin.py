@@ -32,10 +32,10 @@ class Origin:
 
 def find_origin(xp: Backend, rows: RowSource, blocking: Blocking = SEARCH) -> Origin:
     """Each fit's origin: without weights the median of three rows, with them the heaviest row."""
-    middle_x, y = rows.middle_rows(xp)
-    if y is not None:
+    if middle := rows.middle_row(xp):
+        x, y = middle
         status = xp.zeros((1,) * y.ndim, dtype=xp.default_dtype("integral", y), device=xp.device(y))
-        return Origin(middle_x, y, xp.ones_like(status, dtype=y.dtype), status + rows.n, status)
+        return Origin(x, y, xp.ones_like(status, dtype=y.dtype), status + rows.n, status)
 
     def heaviest(xp: Backend, block: Block) -> tuple[Array, ...]:
         w: Array = block.w
@@ -57,8 +57,6 @@ def find_origin(xp: Backend, rows: RowSource, blocking: Blocking = SEARCH) -> Or
     status = xp.maximum(status, flag(xp, negative > 0, Status.BAD_WEIGHTS))
     status = xp.maximum(status, flag(xp, count == 0, Status.TOO_FEW_ROWS))
     root_unit = xp.power_of_two(xp.sqrt(xp.where(status == 0, w, 1.0)))
-    # Weightings of one design share an origin. One whose rows lie far from it has more noise.
-    x = x if middle_x is None else middle_x
     return Origin(x, y, root_unit, count, status, Tally(rows.sizes - count, logs))
 
 

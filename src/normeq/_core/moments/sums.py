@@ -74,6 +74,7 @@ class CentredMoments:
 def product_sums(xp: Backend, rows: RowSource) -> Sums:
     """X'WX, X'Wy and the other sums, from one pass in working precision."""
     origin = find_origin(xp, rows)
+    origin = replace(origin, x=rows.shared_origin(xp, origin.x))
     products = rows.accumulate(xp, PRODUCTS, _block_products, origin)
     return Sums(products, origin, None, PRODUCTS.relative_error(xp, rows.n, rows.k, rows.dtype))
 

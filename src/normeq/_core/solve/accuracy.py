@@ -11,7 +11,7 @@ from ..._backend import Array, Backend
 from ..arithmetic.double_double import DoubleDouble, rounded
 from ..arithmetic.guards import largest
 from ..arithmetic.rounding import ROUNDING, epsilon, in_range, promise
-from .solution import Elimination, Equations, LinearModel
+from .solution import Equations, LinearModel, Solved
 
 # Bounding a covariance by its two variances saves forming the inverse, but overstates the error
 # of a healthy fit by up to the root of the number of columns. Up to this many, that costs little.
@@ -19,7 +19,7 @@ _FEW_COLUMNS = 24
 
 
 def check_accuracy(
-    xp: Backend, eq: Equations, solved: Elimination, model: LinearModel
+    xp: Backend, eq: Equations, solved: Solved, model: LinearModel
 ) -> tuple[Array, Array, Array]:
     """Whether each fit keeps the promise: in its rank and factor, its coefficients, and its rss."""
     noise, coef, rss = eq.noise, rounded(solved.coef), xp.abs(rounded(solved.rss))
@@ -45,8 +45,8 @@ def check_accuracy(
 
     if model.has_intercept:
         x_mean, weight = rounded(eq.x_mean), rounded(eq.moments.weight)
-        g = xp.matvec(factor, solved.centre)
-        variance = 1 / weight + xp.inner(solved.centre, solved.centre)
+        g = xp.matvec(factor, solved.whitened_mean)
+        variance = 1 / weight + xp.inner(solved.whitened_mean, solved.whitened_mean)
         g_norm = xp.inner(g * noise.x, g) + noise.relative_error * variance
         design_holds = design_holds & (g_norm <= 2 * allowed.stderr * variance)
         scale = xp.abs(rounded(eq.y_mean)) + xp.inner(xp.abs(coef), xp.abs(x_mean))
@@ -71,16 +71,18 @@ def _squared_norms_of_inverse(xp: Backend, factor: Array, variance: Array, noise
 def _is_clear_of_aliasing(xp: Backend, eq: Equations, factor: Array, rank_tol: float) -> Array:
     """Whether each column passes the test in `by_elimination` with room to spare."""
     # The square of a sum of k terms is at most k times the sum of their squares.
-    is_clear = factor.shape[-1] * xp.matvec((factor * factor).mT, eq.rounding) < 0.99
+    is_clear = factor.shape[-1] * xp.matvec((factor * factor).mT, eq.rounding_squares) < 0.99
     if rank_tol:
         return is_clear & (rank_tol**2 * xp.diagonal(factor) ** 2 * eq.stored < 0.99)
     return is_clear
 
 
-def _aliasing_is_certain(xp: Backend, eq: Equations, solved: Elimination, rank_tol: float) -> Array:
+def _aliasing_is_certain(xp: Backend, eq: Equations, solved: Solved, rank_tol: float) -> Array:
     """Whether the noise is too small to have made a column look aliased."""
     relations = xp.abs(solved.factor).mT
-    floor = xp.maximum(xp.matvec(relations, xp.sqrt(eq.rounding)), rank_tol * xp.sqrt(eq.stored))
+    floor = xp.maximum(
+        xp.matvec(relations, xp.sqrt(eq.rounding_squares)), rank_tol * xp.sqrt(eq.stored)
+    )
     return xp.all(~solved.aliased | (xp.matvec(relations**2, eq.noise.x) <= floor**2), axis=-1)
 
 

@@ -48,7 +48,7 @@ def drop_dependent_columns(
     effects, left = regress_residuals(xp, *whitening, means, is_earlier)
     null = null - (factor * root_weight) @ effects.mT
 
-    floor = xp.matvec(xp.abs(null).mT, xp.sqrt(equations.rounding)) / 2
+    floor = xp.matvec(xp.abs(null).mT, xp.sqrt(equations.rounding_squares)) / 2
     is_small = left * weight + squares * promise(xp, rows.dtype).stderr <= floor**2
     is_small = is_small & in_range(xp, xp.take(equations.stored, columns, axis=-1))
     is_settled = (size == 0) | is_small | ~xp.take(suspect, columns, axis=-1)

@@ -72,7 +72,7 @@ def smooth_solution(
         offset=offset,
         spread=design.spread * xp.sqrt(xp.with_value(xp.diagonal(zz), 1.0) / weight[..., None]),
         factor=factor,
-        centre=xp.with_value(centre, design.centre),
+        whitened_mean=xp.with_value(centre, design.whitened_mean),
     )
     return replace(
         lines,

@@ -12,19 +12,19 @@ from typing import Any
 
 from ..._backend import Array, Backend, tree_map
 from ..arithmetic.double_double import Real, as_double_double, choose, rounded, total
-from .solution import Elimination, Equations
+from .solution import Equations, Solved
 
 
 def by_elimination(
     xp: Backend, equations: Equations, rank_tol: float, units: Array | None = None
-) -> Elimination:
+) -> Solved:
     """Solve the equations in double-double.
 
     The columns go in their order. Given their `units`, they are pivoted instead: next comes one
     that is aliased, or else the one of which most is left. No aliased column is then explained by
     a far smaller one, whose slope would magnify the rounding of the larger.
     """
-    rounding, tolerated = xp.sqrt(equations.rounding), rank_tol * xp.sqrt(equations.stored)
+    rounding, tolerated = xp.sqrt(equations.rounding_squares), rank_tol * xp.sqrt(equations.stored)
     k = rounding.shape[-1]
     index = xp.indices(k, rounding)
 
@@ -75,4 +75,4 @@ def by_elimination(
     centre = total(xp, relations * equations.x_mean[..., None], -2).hi
     centre = xp.where(aliased, 0.0, centre / roots)
     factor = relations.hi / roots[..., None, :]
-    return Elimination(factor, centre, aliased, coef, (equations.yy - rss).hi, rss)
+    return Solved(factor, centre, aliased, coef, (equations.yy - rss).hi, rss)

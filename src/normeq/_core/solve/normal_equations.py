@@ -18,7 +18,7 @@ from ..arithmetic.status import Status, flag
 from ..moments.sums import CentredMoments, Sums, Units, centred
 from .accuracy import check_accuracy
 from .elimination import by_elimination
-from .solution import Design, Elimination, Equations, LinearModel, Solution
+from .solution import Design, Equations, LinearModel, Solution, Solved
 
 
 def solve_sums(xp: Backend, sums: Sums, model: LinearModel, ridge: Array | None) -> Solution:
@@ -58,15 +58,14 @@ def normal_equations(xp: Backend, m: CentredMoments, model: LinearModel) -> Equa
         xx = xx + x_sum[..., None] * x_mean[..., None, :]
         xy = xy + x_sum * y_mean[..., None]
         yy = yy + y_mean * y_mean * m.weight
-        eps = epsilon(xp, weight)
-        error = 4 * (eps**2 if isinstance(yy, DoubleDouble) else eps)
+        error = _addition_error(xp, yy)
         noise = replace(noise, x=noise.x + error * stored, y=noise.y + error * rounded(yy))
     x_squares = xp.abs(xp.diagonal(rounded(xx)))
     rounding = stored * stored_rounding(xp, model.x_rounding, stored) ** 2
     return Equations(xx, xy, yy, x_mean, y_mean, x_squares, stored, rounding, noise, m)
 
 
-def by_cholesky(xp: Backend, equations: Equations, aliased: Array | None) -> Elimination:
+def by_cholesky(xp: Backend, equations: Equations, aliased: Array | None) -> Solved:
     """Solve in working precision, supposing that these columns are aliased, or none."""
     if aliased is None:
         factor = xp.kernels.inverse_cholesky(equations.xx)
@@ -79,7 +78,7 @@ def by_cholesky(xp: Backend, equations: Equations, aliased: Array | None) -> Eli
     explained = xp.inner(effects, effects)
     coef = xp.matvec(factor, effects)
     centre = xp.matvec(factor.mT, equations.x_mean)
-    return Elimination(factor, centre, aliased, coef, explained, equations.yy - explained)
+    return Solved(factor, centre, aliased, coef, explained, equations.yy - explained)
 
 
 def _penalty(xp: Backend, moments: CentredMoments, ridge: Array) -> tuple[Array, Array | None]:
@@ -98,19 +97,22 @@ def _penalty(xp: Backend, moments: CentredMoments, ridge: Array) -> tuple[Array,
 
 def _penalised(xp: Backend, equations: Equations, penalty: Array) -> Equations:
     """The equations with `sum(penalty * coef**2)` added to the sum of squares."""
-    eps, noise = epsilon(xp, penalty), equations.noise
-    error = eps**2 if isinstance(equations.yy, DoubleDouble) else eps
+    noise, error = equations.noise, _addition_error(xp, equations.yy)
     return replace(
         equations,
         xx=equations.xx + xp.identity(penalty) * penalty[..., None],
         stored=xp.where(penalty > 0, 0.0, equations.stored),  # No penalised column is aliased.
-        rounding=xp.where(penalty > 0, 0.0, equations.rounding),
-        noise=replace(noise, x=noise.x + 4 * error * penalty),
+        rounding_squares=xp.where(penalty > 0, 0.0, equations.rounding_squares),
+        noise=replace(noise, x=noise.x + error * penalty),
     )
 
 
+def _addition_error(xp: Backend, like: Real) -> float:
+    return 4 * epsilon(xp, rounded(like)) ** (2 if isinstance(like, DoubleDouble) else 1)
+
+
 def assemble(
-    xp: Backend, equations: Equations, solved: Elimination, model: LinearModel, ridge: Array | None
+    xp: Backend, equations: Equations, solved: Solved, model: LinearModel, ridge: Array | None
 ) -> Solution:
     """The fitted lines with their status, in the units of the moments."""
     design_holds, coef_holds, rss_holds = check_accuracy(xp, equations, solved, model)
@@ -149,7 +151,7 @@ def assemble(
         spread=per_design(xp.sqrt(equations.x_squares / weight[..., None])),
         aliased=solved.aliased,
         factor=solved.factor * root_weight[..., None, None],
-        centre=solved.centre * root_weight[..., None],
+        whitened_mean=solved.whitened_mean * root_weight[..., None],
         is_accurate=design_holds,
     )
     return Solution(

@@ -42,18 +42,18 @@ class Equations:
     x_mean: Real  # (..., k)
     y_mean: Real
     x_squares: Array  # (..., k): the diagonal of `xx`, before any penalty
-    stored: Array  # (..., k): each column's sum of squares as it was stored, offset included
-    rounding: Array  # (..., k): the sum of squares of the error that storing it may have made
+    stored: Array  # (..., k): each column's sum of squares as it was stored, about 0
+    rounding_squares: Array  # (..., k): the same of the error that storing it may have made
     noise: RoundingNoise
     moments: CentredMoments  # Those that pose the equations.
 
 
 @record
-class Elimination:
+class Solved:
     """The solution of the normal equations."""
 
     factor: Array  # (..., k, k): see `Design.factor`
-    centre: Array  # (..., k): `x_mean @ factor`
+    whitened_mean: Array  # (..., k): `x_mean @ factor`
     aliased: Array  # (..., k)
     coef: Real  # (..., k)
     explained: Array
@@ -77,8 +77,8 @@ class Design:
     factor: Array
     """(..., k, k), upper triangular unless it was pivoted for a minimum norm. The columns of
     `(x - mean) @ factor` are uncorrelated, with a mean square of 1, or, where aliased, zero up to
-    rounding."""
-    centre: Array  # (..., k): `mean @ factor`, before that could cancel; 0 where aliased
+    rounding. With a ridge it is the factor of the penalised equations, and they are not."""
+    whitened_mean: Array  # (..., k): `mean @ factor`, before that could cancel; 0 where aliased
     is_accurate: Array
 
 
@@ -100,7 +100,7 @@ class Solution:
     coef_is_accurate: Array
     status: Array
     is_withheld: Array | None = None
-    """(..., k + 1): whether the intercept and each slope is reported as NaN all the same."""
+    """(..., k + 1): terms to report as NaN. A frame's group that lacks a base level has some."""
 
     def residual_rms(self, xp: Backend) -> Array:
         """The root mean square of the residuals."""

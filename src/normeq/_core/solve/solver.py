@@ -17,7 +17,7 @@ from ..._backend import Array, Backend, compiled
 from ..arithmetic.status import Status
 from ..data.passes import DOUBLE_DOUBLE_COPIES
 from ..data.problems import Problems, RowSource, where_fits
-from ..data.schedule import for_each_fit, in_tiles, recompute_flagged
+from ..data.schedule import on_small_matrices, recompute_flagged, tile_by_tile
 from ..moments.sums import double_double_sums, product_sums
 from .dependent_columns import drop_dependent_columns
 from .normal_equations import solve_sums
@@ -36,16 +36,16 @@ def solve_rows(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | 
 
 
 @compiled
-@in_tiles()
+@tile_by_tile()
 def _solve_in_working_precision(
     xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None
 ) -> Solution:
     """Methods 1 and 2. The work of the second depends on the values, so tracing skips it."""
     sums = product_sums(xp, rows)
-    s = for_each_fit(xp, rows, solve_sums, sums, model, ridge)
+    s = on_small_matrices(xp, rows, solve_sums, sums, model, ridge)
     if ridge is not None or xp.is_traced(s.status) or not xp.may_be_any(~s.design.is_accurate):
         return s
-    # The targets have no say, as tiles that share a design must all make the same of it.
+    # Flag by the design alone, so that all the tiles that share one alias the same columns.
     flags = ~s.design.is_accurate & xp.all(xp.isfinite(s.design.spread), axis=-1)
     return improve(xp, rows, flags, drop_dependent_columns, s, model, sums)
 
@@ -65,7 +65,7 @@ def _retry_lot(
     return improve(xp, rows, is_inaccurate(xp, s), anew, s, model, ridge, is_one_lot=True)
 
 
-@in_tiles(DOUBLE_DOUBLE_COPIES)
+@tile_by_tile(DOUBLE_DOUBLE_COPIES)
 def solve_in_double_double(
     xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None
 ) -> Solution:
@@ -100,6 +100,7 @@ def improve(
     def of_lot(xp: Backend, lot: Problems, before: Any, flags: Array, *per_fit: Any) -> Solution:
         after: Any = method(xp, lot, before, *per_fit)
         design = where_fits(xp, before.design.is_accurate, before.design, after.design)
+        # The new line is restated about the shift of the design that is kept.
         rise = xp.inner(design.shift - after.design.shift, after.coef)
         after = replace(after, design=None, centred_intercept=after.centred_intercept + rise)
         return replace(where_fits(xp, flags, after, replace(before, design=None)), design=design)

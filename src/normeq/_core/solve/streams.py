@@ -9,6 +9,7 @@ from typing import Any
 
 from ..._backend import Array, Backend, compiled
 from ..arithmetic.rounding import epsilon
+from ..data.passes import SOLVER_ERROR
 from ..data.rows import Rows
 from ..data.schedule import only_if
 from ..moments.merge import SUMS, as_mergeable
@@ -16,8 +17,6 @@ from ..moments.sums import CentredMoments, RoundingNoise, centred, double_double
 from .normal_equations import solve_moments
 from .solution import LinearModel, Solution
 from .solver import is_inaccurate
-
-_SOLVER_ERROR = 5  # In eps, as in `Blocking.relative_error`.
 
 
 def mergeable_moments(xp: Backend, rows: Rows, model: LinearModel) -> CentredMoments:
@@ -60,7 +59,7 @@ def _solve_rounded(
     xp: Backend, m: CentredMoments, model: LinearModel, ridge: Array | None
 ) -> tuple[Solution, Array]:
     m = replace(m, **{name: getattr(m, name).hi for name in SUMS})
-    error, noise = _SOLVER_ERROR * epsilon(xp, m.yy), m.noise
+    error, noise = SOLVER_ERROR * epsilon(xp, m.yy), m.noise
     x, y = noise.x + error * xp.diagonal(m.xx), noise.y + error * m.yy
     m = replace(m, noise=RoundingNoise(x, y, noise.relative_error + error))
     s = solve_moments(xp, m, model, ridge)

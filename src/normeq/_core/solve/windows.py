@@ -14,7 +14,7 @@ from ..._backend import Array, Backend, compiled
 from ..arithmetic.status import Status, flag
 from ..data.passes import DOUBLE_DOUBLE_COPIES
 from ..data.problems import where_fits
-from ..data.schedule import for_each_fit, in_tiles
+from ..data.schedule import on_small_matrices, tile_by_tile
 from ..data.window_blocks import in_series, series_of
 from ..data.window_rows import WindowRows
 from ..moments.windows import Windows, window_sums, windows_of
@@ -40,12 +40,14 @@ def solve_windows(
     return s
 
 
-@in_tiles()
+@tile_by_tile()
 def _in_working_precision(xp: Backend, windows: Windows, *args: Any) -> Solution:
-    return for_each_fit(xp, windows, solve_sums, window_sums(xp, windows, extended=False), *args)
+    return on_small_matrices(
+        xp, windows, solve_sums, window_sums(xp, windows, extended=False), *args
+    )
 
 
-@in_tiles(DOUBLE_DOUBLE_COPIES)
+@tile_by_tile(DOUBLE_DOUBLE_COPIES)
 def _in_double_double(xp: Backend, windows: Windows, *args: Any) -> Solution:
     return solve_sums(xp, window_sums(xp, windows, extended=True), *args)
 
