@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import linear_model
+from sklearn.decomposition import PCA
 from sklearn.linear_model.tests import test_base
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -222,6 +223,26 @@ def test_columns_that_were_collinear_before_scaling_share_their_slope(dtype, off
     expected = np.linalg.lstsq(StandardScaler().fit_transform(exact), y, rcond=1e-10)[0]
     assert model.rank_ == 2
     assert_allclose(model.coef_, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("step", [PCA(), StandardScaler()])
+def test_a_column_that_a_transformer_left_as_rounding_has_no_slope(step):
+    a, b, y = np.random.default_rng(0).random((3, 200))
+    X = np.column_stack([a, b, a + b if isinstance(step, PCA) else a / (a + b) + b / (a + b)])
+    X = step.fit_transform(X)
+    model = LinearRegression().fit(X, y)
+    assert model.rank_ == 2
+    assert_allclose(model.coef_, np.linalg.lstsq(X, y, rcond=1e-10)[0], atol=1e-10)
+
+
+def test_a_timestamp_leaves_tol_in_force_for_the_scaled_columns():
+    rng = np.random.default_rng(0)
+    celsius, time = rng.normal(20, 1, 200), 1.7e9 + 86400 * rng.random(200)
+    X = np.column_stack([celsius, celsius + 273.15, time]).astype("f4")
+    X[:, :2] = StandardScaler().fit_transform(X[:, :2])
+    model = LinearRegression().fit(X, 2 * celsius)
+    assert model.rank_ == 2
+    assert_allclose(model.coef_[:2], celsius.std(), rtol=1e-3)
 
 
 def test_the_default_tol_keeps_all_the_terms_of_filip():

@@ -169,7 +169,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         tol = _DEFAULT_TOL[self._dtype] if self.tol is None else float(self.tol)
         model = LinearModel(
             has_intercept=bool(self.fit_intercept),
-            rank_tol=tol * _least_centred_share(total),
+            rank_tol=_rank_tol(total, tol),
             has_ridge=self.ridge is not None,
         )
         result = solve_moments(total, model, self.ridge)
@@ -242,17 +242,19 @@ def _dense(X: Any) -> Iterable[tuple[slice, Array]]:
     return ((rows, X[rows].toarray()) for rows in slices)
 
 
-def _least_centred_share(total: Moments) -> float:
-    """The least share of its norm that centring leaves of a column that is not constant.
+def _rank_tol(total: Moments, tol: float) -> PerColumn:
+    """Each column's `rank_tol`, which is a share of its norm about 0, for `tol` about its mean.
 
-    `rank_tol` is a share of the norm with the offset, whereas scikit-learn centres first. Scaled
-    by this, it cannot alias a column, such as a timestamp, for its offset alone.
+    A transformer that centres the columns, such as PCA, may leave one that is only the rounding of
+    another. Its tolerance is above 1, so that it is aliased.
     """
     m, rounding = sums_of(total)
-    spread = np.sqrt(np.abs(m.xx.hi.diagonal(0, -2, -1) / m.weight.hi[..., None]))
-    norm = np.hypot(spread, m.x_shift + m.x_offset.hi)
-    varies = spread > norm * rounding
-    return float((spread[varies] / norm[varies]).min(initial=1.0))
+    units, mean = m.units.x.ravel(), (m.x_shift + m.x_offset.hi).ravel()  # type: ignore[union-attr]
+    spread = np.sqrt(np.abs(m.xx.hi.diagonal(0, -2, -1) / m.weight.hi[..., None])).ravel()
+    norm = np.hypot(spread, mean)
+    noise = (spread * units * rounding)[np.abs(mean) < 1e3 * spread * rounding].max(initial=0)
+    share = np.divide(spread, norm, out=np.zeros(len(norm)), where=norm > 0)
+    return per_column(np.where((norm * units < noise) & (tol > 0), 2, tol * share).tolist())
 
 
 def _singular_values(design: Design) -> Array:

@@ -218,3 +218,13 @@ def test_a_cluster_moves_only_moments_and_survives_a_lost_worker(tmp_path):
     assert marker.exists()
     assert_same_fit(survivor, fit, 1e-11)
     assert sum(moved.values()) < data.nbytes / 100
+
+
+@pytest.mark.parametrize("apart", [lambda y: y.compute(), lambda y: y.to_dask_array()])
+def test_a_shuffled_frame_is_not_paired_with_another_computation_of_it(table, apart):
+    frame = dd.from_pandas(table, 5).set_index("g")
+    with pytest.raises(ValueError, match="shuffle"):
+        normeq.dask.fit(frame[["a", "b"]], apart(frame.y))
+    frame = frame.persist()
+    fit = normeq.dask.fit(frame[["a", "b"]], apart(frame.y))
+    assert_close(fit.coef, normeq.fit(table[["a", "b"]], table.y).coef, 1e-11)

@@ -6,6 +6,7 @@ pairs them. A block need not be an array: it may be a pandas object or an `Opera
 
 import functools
 import itertools
+import re
 import uuid
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -31,6 +32,7 @@ class _Partitions(NamedTuple):
 
     tasks: list[Delayed]
     divisions: tuple[Any, ...]
+    is_shuffled: bool
 
 
 def mapper(given: dict[str, Any]) -> Callable[[Callable[..., Any]], list[Any]]:
@@ -44,6 +46,13 @@ def mapper(given: dict[str, Any]) -> Callable[[Callable[..., Any]], list[Any]]:
     check_indexes(given, ndims["X"])
     axes = {name: row_axis(ndims["X"], ndim) for name, ndim in ndims.items()}
     frames = _partitioned({name: v for name, v in present.items() if hasattr(v, "divisions")})
+    apart = [name for name in present if name not in frames]
+    if apart and (shuffled := [name for name in frames if frames[name].is_shuffled]):
+        raise ValueError(
+            f"{shuffled[0]} comes from a shuffle, which may order its rows differently each time, "
+            f"so they cannot be paired with those of {apart[0]}. Pass columns of the one lazy "
+            "frame, or call .persist() on the whole frame and take every argument from that."
+        )
     blocks, wanted = _cut_alike(present | frames, axes)
 
     # The indexes that are in memory equal each other, so one of them stands for all.
@@ -96,7 +105,11 @@ def _partitioned(frames: dict[str, Any]) -> dict[str, _Partitions]:
     layer = _new_name()
     graph = HighLevelGraph.from_collections(layer, plan.__dask_graph__())
     return {
-        name: _Partitions([Delayed(k, graph, layer=layer) for k in e.__dask_keys__()], e.divisions)
+        name: _Partitions(
+            [Delayed(key, graph, layer=layer) for key in e.__dask_keys__()],
+            e.divisions,
+            any(re.search("Shuffle|P2P", type(step).__name__) for step in e.walk()),
+        )
         for name, e in zip(frames, plan.operands, strict=True)
     }
 

@@ -31,10 +31,14 @@ def epsilon(xp: Backend, like: Array) -> float:
 
 def stored_rounding(xp: Backend, rounding: PerColumn, like: Array) -> Array | float:
     """The relative error of stored values, but no less than that of the float type of `like`."""
-    least = ROUNDING * epsilon(xp, like)
-    if isinstance(rounding, float):
-        return max(rounding, least)
-    return xp.asarray([max(r, least) for r in rounding], dtype=like.dtype, device=xp.device(like))
+    return along_columns(xp, by_column(max, rounding, ROUNDING * epsilon(xp, like)), like)
+
+
+def along_columns(xp: Backend, values: PerColumn, like: Array) -> Array | float:
+    """The numbers in a form that multiplies `(..., k)` arrays of the type of `like`."""
+    if isinstance(values, float):
+        return values
+    return xp.asarray(list(values), dtype=like.dtype, device=xp.device(like))
 
 
 def in_range(xp: Backend, squares: Array) -> Array:

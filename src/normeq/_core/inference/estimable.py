@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from ..._backend import Array, Backend, Pick
 from ..arithmetic.guards import norm, scaled_rows
-from ..arithmetic.rounding import stored_rounding
+from ..arithmetic.rounding import along_columns, stored_rounding
 from ..data.problems import broadcast
 from ..data.schedule import only_if, only_rows
 from ..solve.solution import Design, LinearModel, Solution
@@ -64,9 +64,9 @@ def _keeps_relations(
     diagonal = xp.where(every[:, None] == columns, xp.abs(null), 0.0)
 
     rounding = stored_rounding(xp, model.x_rounding, null)
-    allowance = (rounding if isinstance(rounding, float) else rounding[:, None]) * xp.abs(null)
+    allowance = (xp.abs(null).mT * rounding).mT
     if model.rank_tol:
-        allowance = allowance + model.rank_tol * diagonal
+        allowance = allowance + (diagonal.mT * along_columns(xp, model.rank_tol, null)).mT
     floor = xp.hypot(design.spread, design.shift + design.offset)[..., None, :] @ allowance
     # The other columns cannot leave more of a column than its own spread.
     rms_miss = xp.minimum(floor, design.spread[..., None, :] @ diagonal)

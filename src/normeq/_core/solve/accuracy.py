@@ -23,14 +23,14 @@ def check_accuracy(
 ) -> tuple[Array, Array, Array]:
     """Whether each fit keeps the promise: in its rank and factor, its coefficients, and its rss."""
     noise, coef, rss = eq.noise, rounded(solved.coef), xp.abs(rounded(solved.rss))
-    allowed, rank_tol = promise(xp, coef.dtype), model.rank_tol
+    allowed = promise(xp, coef.dtype)
     x_squares, y_squares = eq.x_squares, xp.abs(rounded(eq.yy))
     factor, y_in_range = solved.factor, True
     if isinstance(eq.yy, DoubleDouble):
         factor = xp.where(solved.aliased[..., None, :], 0.0, factor)
-        design_holds = _aliasing_is_certain(xp, eq, solved, rank_tol)
+        design_holds = _aliasing_is_certain(xp, eq, solved)
     else:
-        clear = _is_clear_of_aliasing(xp, eq, factor, rank_tol) & in_range(xp, x_squares)
+        clear = _is_clear_of_aliasing(xp, eq, factor) & in_range(xp, x_squares)
         design_holds, y_in_range = xp.all(clear | solved.aliased, axis=-1), in_range(xp, y_squares)
 
     variance = xp.inner(factor, factor)
@@ -68,22 +68,21 @@ def _squared_norms_of_inverse(xp: Backend, factor: Array, variance: Array, noise
     return xp.inner(inverse * noise[..., None, :], inverse)
 
 
-def _is_clear_of_aliasing(xp: Backend, eq: Equations, factor: Array, rank_tol: float) -> Array:
+def _is_clear_of_aliasing(xp: Backend, eq: Equations, factor: Array) -> Array:
     """Whether each column passes the test in `by_elimination` with room to spare."""
     # The square of a sum of k terms is at most k times the sum of their squares.
     is_clear = factor.shape[-1] * xp.matvec((factor * factor).mT, eq.rounding_squares) < 0.99
-    if rank_tol:
-        return is_clear & (rank_tol**2 * xp.diagonal(factor) ** 2 * eq.stored < 0.99)
+    if eq.tolerated is not None:
+        return is_clear & (xp.diagonal(factor) ** 2 * eq.tolerated < 0.99)
     return is_clear
 
 
-def _aliasing_is_certain(xp: Backend, eq: Equations, solved: Solved, rank_tol: float) -> Array:
+def _aliasing_is_certain(xp: Backend, eq: Equations, solved: Solved) -> Array:
     """Whether the noise is too small to have made a column look aliased."""
     relations = xp.abs(solved.factor).mT
-    floor = xp.maximum(
-        xp.matvec(relations, xp.sqrt(eq.rounding_squares)), rank_tol * xp.sqrt(eq.stored)
-    )
-    return xp.all(~solved.aliased | (xp.matvec(relations**2, eq.noise.x) <= floor**2), axis=-1)
+    floor = xp.matvec(relations, xp.sqrt(eq.rounding_squares)) ** 2
+    floor = floor if eq.tolerated is None else xp.maximum(floor, eq.tolerated)
+    return xp.all(~solved.aliased | (xp.matvec(relations**2, eq.noise.x) <= floor), axis=-1)
 
 
 def _is_below_rounding(xp: Backend, eq: Equations, aliased: Array) -> Array:

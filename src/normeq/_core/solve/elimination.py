@@ -15,16 +15,15 @@ from ..arithmetic.double_double import Real, as_double_double, choose, rounded, 
 from .solution import Equations, Solved
 
 
-def by_elimination(
-    xp: Backend, equations: Equations, rank_tol: float, units: Array | None = None
-) -> Solved:
+def by_elimination(xp: Backend, equations: Equations, units: Array | None = None) -> Solved:
     """Solve the equations in double-double.
 
     The columns go in their order. Given their `units`, they are pivoted instead: next comes one
     that is aliased, or else the one of which most is left. No aliased column is then explained by
     a far smaller one, whose slope would magnify the rounding of the larger.
     """
-    rounding, tolerated = xp.sqrt(equations.rounding_squares), rank_tol * xp.sqrt(equations.stored)
+    rounding = xp.sqrt(equations.rounding_squares)
+    tolerated = 0 * rounding if equations.tolerated is None else xp.sqrt(equations.tolerated)
     k = rounding.shape[-1]
     index = xp.indices(k, rounding)
 

@@ -8,12 +8,13 @@ Cholesky's method finds an upper triangular T with T' xx T = I. Then the effects
 slopes are β = T e, and the residual sum of squares is yy - e'e.
 """
 
+import functools
 import math
 from dataclasses import replace
 
 from ..._backend import Array, Backend, tree_map
 from ..arithmetic.double_double import DoubleDouble, Real, dot, recentred, rounded
-from ..arithmetic.rounding import epsilon, stored_rounding
+from ..arithmetic.rounding import along_columns, epsilon, stored_rounding
 from ..arithmetic.status import Status, flag
 from ..moments.sums import CentredMoments, Sums, Units, centred
 from .accuracy import check_accuracy
@@ -36,7 +37,7 @@ def solve_moments(
         equations = _penalised(xp, equations, penalty)
     if isinstance(moments.weight, DoubleDouble):
         units = moments.units.x if model.minimum_norm and moments.units else None
-        solved = by_elimination(xp, equations, model.rank_tol, units)
+        solved = by_elimination(xp, equations, units)
     else:
         solved = by_cholesky(xp, equations, aliased=None)
     if ridge is not None:  # What was minimised includes the penalty, and `rss` does not.
@@ -62,7 +63,8 @@ def normal_equations(xp: Backend, m: CentredMoments, model: LinearModel) -> Equa
         noise = replace(noise, x=noise.x + error * stored, y=noise.y + error * rounded(yy))
     x_squares = xp.abs(xp.diagonal(rounded(xx)))
     rounding = stored * stored_rounding(xp, model.x_rounding, stored) ** 2
-    return Equations(xx, xy, yy, x_mean, y_mean, x_squares, stored, rounding, noise, m)
+    tolerated = stored * along_columns(xp, model.rank_tol, stored) ** 2 if model.rank_tol else None
+    return Equations(xx, xy, yy, x_mean, y_mean, x_squares, stored, rounding, tolerated, noise, m)
 
 
 def by_cholesky(xp: Backend, equations: Equations, aliased: Array | None) -> Solved:
@@ -98,11 +100,14 @@ def _penalty(xp: Backend, moments: CentredMoments, ridge: Array) -> tuple[Array,
 def _penalised(xp: Backend, equations: Equations, penalty: Array) -> Equations:
     """The equations with `sum(penalty * coef**2)` added to the sum of squares."""
     noise, error = equations.noise, _addition_error(xp, equations.yy)
+    unless_penalised = functools.partial(
+        xp.where, penalty > 0, 0.0
+    )  # Such a column is not aliased.
     return replace(
         equations,
         xx=equations.xx + xp.identity(penalty) * penalty[..., None],
-        stored=xp.where(penalty > 0, 0.0, equations.stored),  # No penalised column is aliased.
-        rounding_squares=xp.where(penalty > 0, 0.0, equations.rounding_squares),
+        rounding_squares=unless_penalised(equations.rounding_squares),
+        tolerated=tree_map(unless_penalised, equations.tolerated),
         noise=replace(noise, x=noise.x + error * penalty),
     )
 

@@ -14,7 +14,7 @@ class LinearModel:
     """What to fit, whatever the rows."""
 
     has_intercept: bool = static(default=True)
-    rank_tol: float = static(default=0.0)
+    rank_tol: PerColumn = static(default=0.0)
     has_ridge: bool = static(default=False)
     minimum_norm: bool = static(default=False)
     extended: bool = static(default=False)
@@ -44,6 +44,7 @@ class Equations:
     x_squares: Array  # (..., k): the diagonal of `xx`, before any penalty
     stored: Array  # (..., k): each column's sum of squares as it was stored, about 0
     rounding_squares: Array  # (..., k): the same of the error that storing it may have made
+    tolerated: Array | None  # (..., k): the sum of squares that `rank_tol` takes for 0
     noise: RoundingNoise
     moments: CentredMoments  # Those that pose the equations.
 
