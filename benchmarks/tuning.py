@@ -44,7 +44,7 @@ def gradient(X, y):
 
 WORKLOADS = {
     "tiny": (normal(50, 3), fit),
-    "tiny, weighted": (normal(50, 3), lambda X, y: fit(X, y, weights=abs(y))),
+    "60 columns": (normal(200, 60), fit),
     "small batch": (normal(*SMALL), fit),
     "short batch": (normal(200_000, 12, 4), fit),
     "batch of 100": (normal(100, 64, 8), fit),
@@ -65,44 +65,31 @@ WORKLOADS = {
     "gradient": (normal(*SMALL), gradient),
 }
 
+WITHOUT_WRAPPERS = "reshape astype all any max isdtype broadcast_to diagonal device default_dtype"
 # For each library: a class, its tuned methods, and the workloads that they are for.
 TUNED = {
     "numpy": [
-        ("operations.NumPy", "reshape astype all any max isdtype broadcast_to diagonal", ["tiny"]),
-        ("operations.NumPy", "take", ["one bad in 1,000"]),
-        ("operations.NumPy", "count_nonzero", ["cube"]),
-        ("operations.NumPy", "zeroed", ["cube"]),
-        ("operations.NumPy", "first_true", ["cube"]),
+        ("operations.NumPy", WITHOUT_WRAPPERS, ["tiny"]),
+        ("operations.NumPy", "count_nonzero first_true", ["cube"]),
         ("operations.NumPy", "sort_codes", ["groups"]),
-        ("operations.NumPy", "power_of_two", ["tiny, weighted", "cube"]),
-        ("operations.NumPy", "matvec", ["short batch", "targets"]),
-        ("operations.NumPy", "inner", ["short batch"]),
-        ("operations.NumPy", "gram", ["mid batch", "tall 32"]),
-        ("operations.NumPy", "deviations", ["mid batch", "tall 32"]),
-        ("kernels.NumPyKernels", "cross_products", ["small batch", "tall"]),
-        ("kernels.NumPyKernels", "target_products", ["targets", "cube"]),
-        ("kernels.NumPyKernels", "inverse_cholesky", ["tiny"]),
-        ("execution.NumPyExecution", "allocate", ["short batch", "targets"]),
-        ("execution.NumPyExecution", "put", ["one bad in 1,000"]),
+        ("operations.NumPy", "matvec inner", ["short batch", "targets"]),
+        ("operations.NumPy", "deviations", ["small batch", "tall"]),
+        ("kernels.NumPyKernels", "inverse_cholesky", ["60 columns"]),
+        ("execution.NumPyExecution", "allocate", ["short batch"]),
         ("execution.NumPyExecution", "columns_apart", ["rolling", "ill-conditioned"]),
-        ("execution.NumPyExecution", "side_by_side", ["rolling"]),
     ],
     "jax": [
-        ("operations.Jax", "sum max all", ["batch, 10 columns", "targets"]),
-        ("operations.Jax", "matvec inner", ["batch, 10 columns", "gradient"]),
-        ("operations.Jax", "diagonal", ["batch, 10 columns"]),
+        ("operations.Jax", "sum max all", ["gradient", "targets"]),
         ("kernels.JaxKernels", "cross_products", ["tall", "mid batch", "tall 32", "wide"]),
         ("kernels.JaxKernels", "residual_products", ["gradient"]),
-        ("kernels.JaxKernels", "block_rows", ["tall 32", "wide"]),
         ("execution.JaxExecution", "on_small_matrices", ["small batch"]),
         ("execution.JaxExecution", "blocks", ["tall, odd"]),
-        ("execution.JaxExecution", "once", ["small batch", "targets"]),
+        ("execution.JaxExecution", "once", ["small batch"]),
     ],
     "torch": [
         ("Torch", "matvec inner", ["small batch", "short batch"]),
         ("TorchKernels", "cross_products", ["small batch", "tall"]),
-        ("TorchKernels", "inverse_cholesky", ["tiny", "mid batch"]),
-        ("TorchExecution", "allocate", ["small batch", "short batch"]),
+        ("TorchKernels", "inverse_cholesky", ["60 columns"]),
     ],
 }
 # For each library: a constant, which is tried at a quarter and at four times its value.
@@ -114,8 +101,6 @@ SIZES = {
         ("tuning.NUMPY.recomputed_elements", "one bad in 1,000"),
         ("numpy.operations.SMALL_MATRIX", "mid batch"),
         ("numpy.operations.MANY_FITS", "batch of 100"),
-        ("numpy.operations._SYRK_COLUMNS", "tall 32"),
-        ("numpy.kernels._STACKED_COLUMNS", "mid batch"),
     ],
     "jax": [
         ("tuning.JAX.working_elements", "tall 32"),
@@ -133,6 +118,7 @@ SIZES = {
     "torch": [
         ("tuning.TORCH.working_elements", "small batch"),
         ("tuning.TORCH.solved_elements", "short batch"),
+        ("torch._STACKED_COLUMNS", "small batch"),
         ("torch._SMALL_MATRIX", "batch, 10 columns"),
         ("torch._MANY_FITS", "batch of 2,000"),
     ],

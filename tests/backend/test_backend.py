@@ -52,7 +52,6 @@ def grams(*shape):
         ("deviations", (normal(2, 4, 9, 3), normal(4, 3))),
         ("power_of_two", (np.array([1e-30, 0.75, 1, 2, 3.99, 1e30]),)),
         ("blocks", (normal(2, 23, 3), 2, 4, 5)),
-        ("zeroed", (np.array([np.nan, np.inf, -1.5]), np.array([False, False, True]))),
         ("columns_apart", (normal(4, 5, 3),)),
         *(("first_true", (normal(3, 40) > level,)) for level in (0, 2.2)),
         *(("sort_codes", (np.array([2, -1, 0, n, 2, 7, 0]), n)) for n in (300, 70_000)),
@@ -136,12 +135,3 @@ def test_solving_entry_by_entry_changes_nothing(xp, options):
     assert_same_fit(
         xp.fit(X, y, weights=w, **options), normeq.fit(X, y, weights=w, **options), xp.tol
     )
-
-
-def test_two_series_side_by_side_keep_their_own_running_totals(xp):
-    terms = np.moveaxis(normal(3, 9, 2), 0, -1)
-    terms[4, 1] = np.nan
-    given = terms if xp.name == "numpy" else xp.asarray(terms)
-    backend = backend_of(given)
-    totals = backend.execution.side_by_side(lambda a: backend.cumulative_sum(a, axis=0), given, 1)
-    assert_close(totals, terms.cumsum(axis=0), xp.tol)

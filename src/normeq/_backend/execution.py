@@ -171,10 +171,6 @@ class Execution:
         """The same arrays, which a compiler is not to compute again for each of their readers."""
         return tree
 
-    def side_by_side(self, function: Callable[[T], T], tree: T, axis: int) -> T:
-        """`function(tree)`, which only adds and moves entries of the two series along an axis."""
-        return function(tree)
-
 
 def all_fits(array: Array) -> Array:
     """The `Pick` that takes everything."""

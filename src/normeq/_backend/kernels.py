@@ -35,7 +35,8 @@ class Kernels:
             return xp.sum(w, axis=-1), xp.matvec(z.mT, w), (z * w[..., None]).mT @ z
         # Many weightings of one design take one matrix product.
         pairs = xp.reshape(z[..., None] * z[..., None, :], (*fits, n, k * k))
-        sums = xp.matvec(xp.concat([self._with_ones(z), pairs], axis=-1).mT, w)
+        ones = xp.ones((*fits, n, 1), dtype=z.dtype, device=xp.device(z))
+        sums = xp.matvec(xp.concat([ones, z, pairs], axis=-1).mT, w)
         gram = xp.reshape(sums[..., k + 1 :], (*sums.shape[:-1], k, k))
         return sums[..., 0], sums[..., 1 : k + 1], gram
 
@@ -72,19 +73,6 @@ class Kernels:
             factor[..., :j, j], factor[..., j, j] = slopes * -diagonal[..., None], diagonal
         return factor, is_lost
 
-    def block_rows(self, columns: int, bits: int) -> int:
-        """The rows for one call of `cross_products`, in floats of this many bits.
-
-        Short blocks keep sums accurate, but many columns need long ones to keep products fast.
-        """
-        return min(max(256, 8 * columns), 2048) if bits == 64 else min(max(64, 4 * columns), 256)
-
     def fuses(self, columns: int) -> bool:
         """Whether `cross_products` of this many columns makes no copy of them."""
         return False
-
-    def _with_ones(self, z: Array) -> Array:
-        """`(..., k)`, after a column of ones."""
-        xp = self.xp
-        ones = xp.ones((*z.shape[:-1], 1), dtype=z.dtype, device=xp.device(z))
-        return xp.concat([ones, z], axis=-1)

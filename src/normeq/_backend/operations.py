@@ -67,10 +67,6 @@ class Operations(Namespace):
         """`size` entries along an axis. `start` may be the counter of a loop primitive."""
         return array[(slice(None),) * (axis % array.ndim) + (slice(start, start + size), ...)]
 
-    def zeroed(self, values: Array, keep: Array) -> Array:
-        """The values, with 0 wherever they are not kept, whatever they were."""
-        return self.where(keep, values, 0.0)
-
     def first_true(self, flags: Array) -> Array:
         """Where the first flag along the last axis is set, or 0; that axis is kept."""
         return self.argmax(self.astype(flags, self.int8), axis=-1, keepdims=True)

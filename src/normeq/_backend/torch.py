@@ -13,7 +13,7 @@ from . import tuning
 from .backend import Backend
 from .execution import Execution
 from .kernels import Kernels
-from .records import Array, Shape, T, leaves, tree_map
+from .records import Array, T, leaves, tree_map
 
 # `python -m benchmarks.tuning` varies each of these.
 _STACKED_COLUMNS = 12  # Up to here, one product of [1, x, y] beats one for each part.
@@ -85,15 +85,6 @@ class TorchExecution(Execution):
     ) -> T:
         result = value(self.xp, *self.xp.constant(args))
         return self.run(smooth, result, *args) if any(map(_is_tracked, leaves(args))) else result
-
-    def allocate(self, shape: Shape, fit_axes: int, like: Array) -> Array:
-        # As in NumPy, later loops then run along the fits.
-        own = tuple(range(fit_axes, len(shape)))
-        if any(shape[axis] > _SMALL_MATRIX for axis in own):
-            return like.new_empty(shape)
-        return like.new_empty(shape[fit_axes:] + shape[:fit_axes]).movedim(
-            tuple(range(len(own))), own
-        )
 
 
 class _Float64Products(torch.overrides.TorchFunctionMode):  # type: ignore[misc]

@@ -19,7 +19,7 @@ class Tuning:
 
 NUMPY = Tuning(
     working_elements=2**19,
-    row_tile_elements=2**19,
+    row_tile_elements=2**20,
     solved_elements=2**19,
     recomputed_elements=2**20,
     blocks_at_once=math.inf,

@@ -55,11 +55,6 @@ class JaxKernels(Kernels):
     def fuses(self, columns: int) -> bool:
         return 0 < columns <= self.fused_columns
 
-    def block_rows(self, columns: int, bits: int) -> int:
-        if self.fuses(columns) or bits < 64:
-            return super().block_rows(columns, bits)
-        return 2000 if columns <= _PANEL else 500  # Powers of two collide in the cache.
-
 
 class AcceleratorKernels(JaxKernels):
     fused_columns = 4  # A reduction keeps each of its outputs in shared memory.

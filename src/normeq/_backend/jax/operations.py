@@ -82,17 +82,3 @@ class Jax(Backend):
     def reduce(self, add: Callable[[T, T], T], terms: T, axis: int) -> T:
         zero = jax.tree.map(lambda a: jnp.zeros((), a.dtype), terms)
         return lax.reduce(terms, zero, add, (axis % jax.tree.leaves(terms)[0].ndim,))
-
-    def matvec(self, matrix: Array, vector: Array) -> Array:
-        if matrix.shape[-1] > _UNROLLED // 2:
-            return super().matvec(matrix, vector)
-        return self.inner(matrix, vector[..., None, :])
-
-    def inner(self, a: Array, b: Array) -> Array:
-        if not 0 < a.shape[-1] == b.shape[-1] <= _UNROLLED:
-            return jnp.sum(a * b, axis=-1)
-        return functools.reduce(jnp.add, (a[..., j] * b[..., j] for j in range(a.shape[-1])))
-
-    def diagonal(self, matrix: Array) -> Array:
-        *fits, k, _ = matrix.shape  # `jnp.diagonal` is a gather.
-        return lax.slice_in_dim(matrix.reshape(*fits, k * k), 0, k * k, k + 1, len(fits))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..execution import Execution
-from ..records import Array, Shape, T, leaves, tree_map
+from ..records import Array, Shape, T
 from . import operations
 from .threads import thread_map
 
@@ -47,14 +47,3 @@ class NumPyExecution(Execution):
 
     def columns_apart(self, array: Array) -> Array:
         return np.moveaxis(np.moveaxis(array, -1, 0).copy(), 0, -1)
-
-    def side_by_side(self, function: Callable[[T], T], tree: T, axis: int) -> T:
-        # Each step of a running sum waits for the last, so two go as one: a complex one.
-        if any(a.strides[axis] != a.itemsize for a in leaves(tree)):
-            return function(tree)
-
-        def viewed(a: Array, dtype: str) -> Array:
-            return a.swapaxes(axis, -1).view(dtype).swapaxes(axis, -1)
-
-        found = function(tree_map(lambda a: viewed(a, f"c{2 * a.itemsize}"), tree))
-        return tree_map(lambda a: viewed(a, f"f{a.itemsize // 2}"), found)

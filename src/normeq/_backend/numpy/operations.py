@@ -14,7 +14,6 @@ from ..records import Array, DType
 # `python -m benchmarks.tuning` varies each of these.
 SMALL_MATRIX = 32  # Up to here, a loop over columns beats LAPACK, given...
 MANY_FITS = 64  # ...this many fits.
-_SYRK_COLUMNS = 64  # From here on, syrk beats gemm.
 
 _HEAD = 16  # The rows among which a first one that counts is sought before the rest.
 _SUMMED_IN_SEQUENCE = 32  # More would cost accuracy.
@@ -70,11 +69,6 @@ class NumPy(Backend):
     def to_numpy(self, array: Array) -> Array:
         return np.asarray(array)
 
-    def zeroed(self, values: Array, keep: Array) -> Array:
-        # Masking the bits has no branch to mispredict.
-        bits = np.dtype(f"i{values.itemsize}")
-        return (values.view(bits) * keep.astype(bits)).view(values.dtype)
-
     def first_true(self, flags: Array) -> Array:
         # `argmax` transposes all that it is given, and the answer is usually near the start.
         head = flags[..., :_HEAD]
@@ -87,9 +81,6 @@ class NumPy(Backend):
             return np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable"), sizes
         # Sorting values is far quicker than sorting indices, so let each code carry its row.
         return np.sort(codes << row_bits | np.arange(len(codes))) & (2**row_bits - 1), sizes
-
-    def power_of_two(self, x: Array) -> Array:
-        return np.ldexp(x.dtype.type(0.5), np.frexp(x)[1])
 
     def matvec(self, matrix: Array, vector: Array) -> Array:
         if lies_along_fits(matrix):
@@ -105,19 +96,6 @@ class NumPy(Backend):
 
     def diagonal(self, matrix: Array) -> Array:
         return matrix.diagonal(0, -2, -1)
-
-    def gram(self, z: Array) -> Array:
-        if lies_along_fits(z):
-            return np.einsum("...ni,...nj->...ij", z, z)
-        k = z.shape[-1]
-        if not 1 < k < _SYRK_COLUMNS or z.size == z.shape[-2] * k:
-            return z.mT @ z
-        # NumPy hands `z.mT @ z` to syrk, which has no kernel for small matrices as gemm has.
-        gram = np.empty((*z.shape[:-2], k, k), z.dtype)
-        np.matmul(z[..., 1:].mT, z, out=gram[..., 1:, :])
-        gram[..., 0, 1:] = gram[..., 1:, 0]
-        gram[..., 0, 0] = self.inner(z[..., 0], z[..., 0])
-        return gram
 
     def deviations(self, x: Array, shift: Array) -> Array:
         if shift.shape[:-1] != x.shape[-shift.ndim - 1 : -2] or x.strides[-1] > x.strides[-2]:

@@ -6,7 +6,7 @@ rows are summed in blocks, and the blocks' sums are then added in a tree.
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from ..._backend import Backend, DType
 from ..arithmetic.double_double import total
@@ -19,8 +19,8 @@ WHITENING_COPIES = 32  # Whitening in double-double holds this many copies of th
 class Blocking(NamedTuple):
     """How a pass over the rows is cut up."""
 
-    length: tuple[float, float] | Literal["tuned"]
-    """The rows in a block, in float64 and in float32; or those that suit `cross_products`."""
+    length: tuple[float, float] | None
+    """The rows in a block, in float64 and in float32. With None they depend on the columns."""
     copies: float = 1
     """How many copies of a block the work on it needs. 0 puts no bound on memory."""
     only_products: bool = False
@@ -32,8 +32,9 @@ class Blocking(NamedTuple):
 
     def rows(self, xp: Backend, k: int, dtype: DType) -> float:
         """The rows in a block of k columns."""
-        bits = 64 if dtype == xp.float64 else 32
-        return xp.kernels.block_rows(k, bits) if self.length == "tuned" else self.length[bits < 64]
+        # Short blocks keep sums accurate, but many columns need long ones to keep products fast.
+        by_columns = min(max(256, 8 * k), 2048), min(max(64, 4 * k), 256)
+        return (self.length or by_columns)[dtype != xp.float64]
 
     def relative_error(self, xp: Backend, n: int, k: int, dtype: DType) -> float:
         """The error of a sum of n rows, over the sum of the magnitudes.
@@ -47,8 +48,8 @@ class Blocking(NamedTuple):
 
 
 _WHOLE = (math.inf, math.inf)
-PRODUCTS = Blocking("tuned", only_products=True)
-RESIDUALS = Blocking("tuned")
+PRODUCTS = Blocking(None, only_products=True)
+RESIDUALS = Blocking(None)
 SEARCH = Blocking((2**14, 2**10), copies=1 / 4, raw=True)  # It also sums the logs of the weights.
 SURVEY = Blocking((2048, 2048))
 SQUARES = Blocking((2048, 256))  # Far within the promise for standard errors.

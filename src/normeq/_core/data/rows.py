@@ -102,8 +102,8 @@ class Rows(RowSource):
         w = present if is_mask else xp.where(present, w, 0.0)
         if blocking.raw:
             return Block(x, y, w, key)
-        x = x if self.shares_x and blocking.only_products else xp.zeroed(x, present[..., None])
-        return Block(laid_out(x), xp.zeroed(y, present), xp.astype(w, dtype, copy=False), key)
+        x = x if self.shares_x and blocking.only_products else xp.where(present[..., None], x, 0.0)
+        return Block(laid_out(x), xp.where(present, y, 0.0), xp.astype(w, dtype, copy=False), key)
 
     def _present(self, xp: Backend, x: Array, y: Array, w: Array | None) -> Array:
         tests = []

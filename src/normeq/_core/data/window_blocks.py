@@ -5,7 +5,6 @@ next, so nothing is ever subtracted and no value outlives its window. An expandi
 prefix of a block, plus all the blocks before it.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, Self
@@ -67,23 +66,19 @@ class WindowBlocks(Problems):
         return tree_map(lambda a: xp.flip(a, axis=len(self.shape) - 2), tree)
 
     def prefix_sums(
-        self, xp: Backend, terms: Callable[..., Any], rows: Series, *args: Any
+        self, xp: Backend, terms: Callable[..., Any], rows: Any, *args: Any
     ) -> tuple[Real, ...]:
         """The sums of `terms(xp, rows, *args)` from the start of each block up to each row."""
-        found = terms(xp, *_by_column(xp, rows, *args))
+        # The products run along the rows, so each column is made contiguous.
+        x, x_origin = map(xp.execution.columns_apart, (rows.x, args[0]))
+        found = terms(xp, Series(x, rows.y, rows.w), x_origin, *args[1:])
         return tuple(running_total(xp, a, len(self.shape) - 2) for a in found)
 
     def window_sums(self, xp: Backend, terms: Callable[..., Any], *args: Any) -> tuple[Real, ...]:
         """The sums of `terms(xp, rows, *args)` over each window of fixed length."""
-        # Prefixes and suffixes are summed side by side, as a last axis of fits.
-        side, earlier = len(self.shape), self.flipped(xp, self.earlier)
-        both = tree_map(lambda a, b: xp.stack([a, b], axis=side), self.current, earlier)
-        both, *rest = _by_column(xp, both, *args)
-        found = terms(xp, both, *tree_map(lambda a: xp.expand_dims(a, axis=side), tuple(rest)))
-        running = functools.partial(running_total, xp, axis=side - 2)
-        totals = (xp.execution.side_by_side(running, a, side) for a in found)
-        prefix, suffix = ((*[slice(None)] * side, i, ...) for i in (0, 1))
-        return tuple(a[prefix] + self.flipped(xp, a[suffix]) for a in totals)
+        prefixes = self.prefix_sums(xp, terms, self.current, *args)
+        suffixes = self.prefix_sums(xp, terms, self.flipped(xp, self.earlier), *args)
+        return tuple(a + b for a, b in zip(prefixes, self.flipped(xp, suffixes), strict=True))
 
 
 def series_of(xp: Backend, windows: WindowRows) -> Series:
@@ -129,9 +124,3 @@ def in_series(xp: Backend, tree: T, windows: WindowRows) -> T:
         return xp.slice_along(xp.reshape(a, shape), axis, 0, windows.series.n)
 
     return tree_map(joined, tree)
-
-
-def _by_column(xp: Backend, rows: Series, x_origin: Array, *rest: Any) -> tuple[Any, ...]:
-    """The arguments, with each column of x contiguous, as the products run along the rows."""
-    x, x_origin = map(xp.execution.columns_apart, (rows.x, x_origin))
-    return Series(x, rows.y, rows.w), x_origin, *rest
