@@ -91,7 +91,7 @@ def a_map_in_another_thread():
 
 @pytest.fixture
 def two_threads():
-    with BLAS.limit(limits=2):
+    with threadpool_limits(2, "blas"):  # Also for those that other tests have loaded since.
         if blas_threads() != {2}:
             pytest.skip("BLAS cannot be given two threads")
         yield
