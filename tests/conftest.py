@@ -1,5 +1,8 @@
 """The `xp` fixture: every test that takes it runs on each back end named by `--backend`."""
 
+import gc
+import sys
+
 import pytest
 
 from .libraries import LIBRARIES, load
@@ -36,6 +39,15 @@ def pytest_configure(config):
         config.libraries = {name: load(name, **options) for name in backends(config)}
     except (ImportError, RuntimeError) as error:
         raise pytest.UsageError(f"A back end that was asked for is missing: {error}") from error
+
+
+@pytest.fixture(autouse=True, scope="module")
+def release_compiled_programs():
+    """Each holds memory maps, and a process that has compiled the whole suite runs out of them."""
+    yield
+    if jax := sys.modules.get("jax"):
+        jax.clear_caches()
+        gc.collect()
 
 
 def pytest_generate_tests(metafunc):
