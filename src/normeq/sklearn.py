@@ -10,10 +10,10 @@ from typing import Any, Self
 import numpy as np
 
 from ._api.streams import Moments, moments, solve_moments, sums_of
-from ._backend import NUMPY, Array
+from ._backend import Array
 from ._core.arithmetic.rounding import PerColumn, per_column
 from ._core.solve.solution import Design, LinearModel
-from ._input.arrays import Operand, Storage, float_type_of_column, rounding_of
+from ._input.arrays import Operand, Storage, rounding_of_columns
 from ._input.extras import extra
 from ._result.fit import Fit, fitted_of
 from ._result.outcome import warn_of
@@ -214,8 +214,7 @@ def _column_rounding(X: Any) -> PerColumn | None:
         dtypes = X.schema.types
     else:
         dtypes = list(getattr(X, "dtypes", [])) if hasattr(type(X), "columns") else []
-    floats = (np.dtype(float_type_of_column(dtype) or int) for dtype in dtypes)
-    return per_column(rounding_of(NUMPY, dtype) for dtype in floats) if dtypes else None
+    return rounding_of_columns(dtypes) if dtypes else None
 
 
 def _read_weights(w: Any, n: int, *, may_be_zero: bool) -> Array | None:
@@ -252,9 +251,11 @@ def _rank_tol(total: Moments, tol: float) -> PerColumn:
     units, mean = m.units.x.ravel(), (m.x_shift + m.x_offset.hi).ravel()  # type: ignore[union-attr]
     spread = np.sqrt(np.abs(m.xx.hi.diagonal(0, -2, -1) / m.weight.hi[..., None])).ravel()
     norm = np.hypot(spread, mean)
-    noise = (spread * units * rounding)[np.abs(mean) < 1e3 * spread * rounding].max(initial=0)
+    is_centred = np.abs(mean) < 1e3 * spread * rounding
+    largest_rounding = (spread * units * rounding)[is_centred].max(initial=0)
+    is_only_rounding = (norm * units < largest_rounding) & (tol > 0)
     share = np.divide(spread, norm, out=np.zeros(len(norm)), where=norm > 0)
-    return per_column(np.where((norm * units < noise) & (tol > 0), 2, tol * share).tolist())
+    return per_column(np.where(is_only_rounding, 2, tol * share).tolist())
 
 
 def _singular_values(design: Design) -> Array:

@@ -4,7 +4,7 @@ import decimal
 import functools
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import array_api_compat
@@ -120,6 +120,12 @@ def float_type_of_column(dtype: Any) -> DType | None:
     return _FLOAT_NAMES.get(name.partition(",")[0].partition("[")[0])
 
 
+def rounding_of_columns(dtypes: Iterable[Any]) -> PerColumn:
+    """`rounding_of` the type of each column of a frame."""
+    floats = map(float_type_of_column, dtypes)
+    return per_column(0.0 if t is None else rounding_of(NUMPY, np.dtype(t)) for t in floats)
+
+
 def operand_of(name: str, value: Any) -> Operand:
     """One argument as a real array of its own library."""
     if type(value) is np.ndarray and value.dtype.char in "fd":
@@ -210,7 +216,6 @@ def _from_frame(name: str, value: Any) -> Operand:
     if array.dtype.kind != "f" or not array.size or array.ndim != 1 + is_frame:
         return Operand(array)
     floats = [float_type_of_column(dtype) for dtype in types]
-    stored = per_column(0.0 if t is None else rounding_of(NUMPY, np.dtype(t)) for t in floats)
 
     def was_rounded(j: int) -> bool:
         cells, column = getattr(value, "iloc", value), j if is_arrow else np.s_[:, j]
@@ -218,7 +223,7 @@ def _from_frame(name: str, value: Any) -> Operand:
 
     table = array.reshape(len(array), -1)
     limits = _exact_below_by_column(table, was_rounded) if None in floats else math.inf
-    return Operand(array, None, Storage(limits, stored))
+    return Operand(array, None, Storage(limits, rounding_of_columns(types)))
 
 
 def _check_type(name: str, type_name: str) -> None:

@@ -202,9 +202,9 @@ class Model:
             # A default index may have been reset, so it says nothing of where a row came from.
             is_default = table.index.name is None and table.index.equals(pd.RangeIndex(len(rows)))
             names_rows = fitted.is_unique and not is_default
-            rows = fitted.get_indexer(table.index) if names_rows else rows * 0 - 1
+            rows = fitted.get_indexer(table.index) if names_rows else np.full_like(rows, -1)
         elif table.length != len(keys.codes):
-            rows = rows * 0 - 1
+            rows = np.full_like(rows, -1)
         if (rows < 0).any() or not np.array_equal(codes, keys.codes[rows]):
             raise ValueError(
                 "A rolling model pairs each row with its own window, and neither by and order_by "

@@ -8,6 +8,8 @@ from ..._backend import Array, Backend, DType
 ROUNDING = 8.0
 """The relative error of a stored value, in eps. Storing costs 1/2, and computing it a few more."""
 
+SOLVER_ERROR = 5  # In eps: the rounding of the short sums within the solver.
+
 PerColumn: TypeAlias = float | tuple[float, ...]
 """One number for all columns, or one for each."""
 

@@ -7,6 +7,7 @@ import math
 
 from ..._backend import Array, Backend, DType, tree_map
 from .double_double import DOUBLE_DOUBLE_ERROR, DoubleDouble, Real, rounded, two_sum
+from .rounding import SOLVER_ERROR
 
 
 def running_total(xp: Backend, terms: Real, axis: int) -> Real:
@@ -37,7 +38,9 @@ def running_error(xp: Backend, dtype: DType, n: int, extended: bool) -> float:
     """The relative error of `running_total`, by the reasoning of `Blocking.relative_error`."""
     run, eps = _run_length(xp, dtype, extended), float(xp.finfo(dtype).eps)
     drift = min(n, run) / 8 * math.sqrt(max(math.log(n, run), 1))
-    return (DOUBLE_DOUBLE_ERROR + drift**2) * eps**2 if extended else math.hypot(5, drift) * eps
+    if extended:
+        return (DOUBLE_DOUBLE_ERROR + drift**2) * eps**2
+    return math.hypot(SOLVER_ERROR, drift) * eps
 
 
 def _run_length(xp: Backend, dtype: DType, extended: bool) -> int:

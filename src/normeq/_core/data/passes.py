@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from ..._backend import Backend, DType
 from ..arithmetic.double_double import total
+from ..arithmetic.rounding import SOLVER_ERROR
 
-SOLVER_ERROR = 5  # In eps: the rounding of the short sums within the solver.
 DOUBLE_DOUBLE_COPIES = 4  # Sums in double-double hold this many times more data at once.
 WHITENING_COPIES = 32  # Whitening in double-double holds this many copies of the rows.
 

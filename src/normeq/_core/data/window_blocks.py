@@ -66,12 +66,12 @@ class WindowBlocks(Problems):
         return tree_map(lambda a: xp.flip(a, axis=len(self.shape) - 2), tree)
 
     def prefix_sums(
-        self, xp: Backend, terms: Callable[..., Any], rows: Any, *args: Any
+        self, xp: Backend, terms: Callable[..., Any], rows: Any, x_origin: Array, *args: Any
     ) -> tuple[Real, ...]:
-        """The sums of `terms(xp, rows, *args)` from the start of each block up to each row."""
+        """The sums of `terms(xp, rows, x_origin, *args)` from each block's start to each row."""
         # The products run along the rows, so each column is made contiguous.
-        x, x_origin = map(xp.execution.columns_apart, (rows.x, args[0]))
-        found = terms(xp, Series(x, rows.y, rows.w), x_origin, *args[1:])
+        x, x_origin = map(xp.execution.columns_apart, (rows.x, x_origin))
+        found = terms(xp, Series(x, rows.y, rows.w), x_origin, *args)
         return tuple(running_total(xp, a, len(self.shape) - 2) for a in found)
 
     def window_sums(self, xp: Backend, terms: Callable[..., Any], *args: Any) -> tuple[Real, ...]:

@@ -72,8 +72,7 @@ def _keeps_relations(
     rms_miss = xp.minimum(floor, design.spread[..., None, :] @ diagonal)
     root_count = xp.sqrt(xp.astype(design.count, null.dtype))[..., None, None]
 
-    first = first[..., None]
-    centred = slopes - first * design.shift[..., None, :] - first * design.offset[..., None, :]
+    centred, first = design.about_mean(first, slopes), first[..., None]
     allowed = xp.abs(slopes) @ allowance + xp.abs(first) * (floor + root_count * rms_miss)
     excess = xp.where(is_null[..., None, :], xp.abs(centred @ null) - allowed, 0.0)
     is_clear = xp.all(excess <= 0, axis=-1)

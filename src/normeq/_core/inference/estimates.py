@@ -175,9 +175,7 @@ def least_variance(xp: Backend, meat: Meat, rotated: Array) -> Array:
 
 def _on_whitened(xp: Backend, fit: FittedModel, first: Array, slopes: Array) -> tuple[Array, Array]:
     """Combinations of the terms as those of the whitened ones, and whether they are estimable."""
-    design = fit.solution.design
-    centred = slopes - first[..., None] * design.shift[..., None, :]
-    centred = centred - first[..., None] * design.offset[..., None, :]
+    centred = fit.solution.design.about_mean(first, slopes)
     on_whitened = with_first(xp, first, centred @ kept_factor(xp, fit.solution), fit.model)
     return on_whitened, is_estimable(xp, fit.solution, fit.model, first, slopes)
 

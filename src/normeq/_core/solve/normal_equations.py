@@ -100,9 +100,8 @@ def _penalty(xp: Backend, moments: CentredMoments, ridge: Array) -> tuple[Array,
 def _penalised(xp: Backend, equations: Equations, penalty: Array) -> Equations:
     """The equations with `sum(penalty * coef**2)` added to the sum of squares."""
     noise, error = equations.noise, _addition_error(xp, equations.yy)
-    unless_penalised = functools.partial(
-        xp.where, penalty > 0, 0.0
-    )  # Such a column is not aliased.
+    # A column that has a penalty is never aliased.
+    unless_penalised = functools.partial(xp.where, penalty > 0, 0.0)
     return replace(
         equations,
         xx=equations.xx + xp.identity(penalty) * penalty[..., None],

@@ -78,9 +78,14 @@ class Design:
     factor: Array
     """(..., k, k), upper triangular unless it was pivoted for a minimum norm. The columns of
     `(x - mean) @ factor` are uncorrelated, with a mean square of 1, or, where aliased, zero up to
-    rounding. With a ridge it is the factor of the penalised equations, and they are not."""
+    rounding. With a ridge it factors the penalised equations, and does not whiten x."""
     whitened_mean: Array  # (..., k): `mean @ factor`, before that could cancel; 0 where aliased
     is_accurate: Array
+
+    def about_mean(self, first: Array, slopes: Array) -> Array:
+        """The rows `(..., q, k)`, each less its entry of `first`, `(..., q)`, times the mean."""
+        first = first[..., None]
+        return slopes - first * self.shift[..., None, :] - first * self.offset[..., None, :]
 
 
 @record

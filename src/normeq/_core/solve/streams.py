@@ -8,8 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..._backend import Array, Backend, compiled
-from ..arithmetic.rounding import epsilon
-from ..data.passes import SOLVER_ERROR
+from ..arithmetic.rounding import SOLVER_ERROR, epsilon
 from ..data.rows import Rows
 from ..data.schedule import only_if
 from ..moments.merge import SUMS, as_mergeable
