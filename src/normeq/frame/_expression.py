@@ -49,6 +49,17 @@ class Value(NamedTuple):
     is_missing: Array
 
 
+class _Callee(NamedTuple):
+    """The function or method that a call names, and how it treats missing rows."""
+
+    function: Any
+    receiver: Value  # What stands before the dot, or else the function.
+    owner: Any  # The receiver's data, with its gaps shown or filled.
+    method: str  # Empty unless it is a method of data, as `x.abs` is and `np.abs` is not.
+    crosses_rows: bool
+    takes_nan: bool
+
+
 class Expression:
     """A column, or Python that reads columns. Its transforms learn from the first frame it sees."""
 
@@ -162,33 +173,55 @@ class _Evaluation:
         return self.result(self.guarded(eval, code, scope), *parts.values())
 
     def call(self, node: ast.Call, is_checked: bool) -> Value:
-        """The value of a call. One that reads other rows, or takes NaN, is shown the nulls."""
-        method = node.func.attr if isinstance(node.func, ast.Attribute) else ""
-        receiver = self.of(node.func.value if method else node.func, is_checked=False)  # type: ignore[attr-defined]
-        is_method = bool(method) and receiver.data is not np and receiver.data is not SCOPE["contr"]
+        """The value of a call: find the callee, evaluate the arguments, apply it, mark the gaps."""
+        callee = self.callee(node.func)
+        makes_levels = callee.function is SCOPE["C"] or callee.function is SCOPE["hashed"]
+        is_checked = is_checked and not (makes_levels or callee.method)
+        given = [
+            self.levels(a) if makes_levels and not i else self.of(a, is_checked=is_checked)
+            for i, a in enumerate(node.args)
+        ]
+        named = {str(k.arg): self.of(k.value, is_checked=is_checked) for k in node.keywords}
+        found = self.applied(node, callee, given, named)
+        return self.result_of_call(found, callee, given, named)
+
+    def callee(self, node: ast.expr) -> _Callee:
+        """What a call calls. A shift that would ignore the groups or their order is refused."""
+        before, name = (node.value, node.attr) if isinstance(node, ast.Attribute) else (node, "")
+        receiver = self.of(before, is_checked=False)
+        method = "" if receiver.data is np or receiver.data is SCOPE["contr"] else name
         is_shift = method in _SHIFTS and isinstance(receiver.data, pd.Series)
         if is_shift and (self.timeline.by or self.timeline.order_by is not None):
             raise ValueError(
                 f"In {self.expression.label}, .{method} knows nothing of by or order_by. Use lag, "
                 "which does, as in lag(x) or I(x - lag(x))."
             )
-        crosses_rows = is_method and method not in _ROWWISE_METHODS and not _is_accessor(node.func)
-        takes_nan = receiver.data is np and method.startswith(_TAKE_NAN)
-        crosses_rows |= receiver.data is lag or takes_nan
+        is_accessor = isinstance(before, ast.Attribute) and before.attr in ("str", "dt")
+        is_rowwise = not method or method in _ROWWISE_METHODS or is_accessor
+        takes_nan = receiver.data is np and name.startswith(_TAKE_NAN)
+        crosses_rows = not is_rowwise or receiver.data is lag or takes_nan
         owner = with_nulls(*receiver) if crosses_rows else without_nulls(receiver.data)
-        function = self.guarded(getattr, owner, method) if method else owner
+        function = self.guarded(getattr, owner, name) if name else owner
+        return _Callee(function, receiver, owner, method, crosses_rows, takes_nan)
 
-        makes_levels = function is SCOPE["C"] or function is SCOPE["hashed"]
-        is_checked = is_checked and not (makes_levels or is_method)
-        given = [
-            self.argument(a, is_checked, makes_levels and not i) for i, a in enumerate(node.args)
-        ]
-        named = {str(k.arg): self.of(k.value, is_checked=is_checked) for k in node.keywords}
-        shows_nulls = crosses_rows or is_stateful(function)
+    def levels(self, node: ast.expr) -> Value:
+        """The argument that gives a factor's levels. It keeps the type of its columns."""
+        columns = self.expression.columns
+        if isinstance(node, ast.Name) and node.id in columns:
+            labels = self.data.labels(columns[node.id])
+            return self.result(labels if self.order is None else labels[self.order])
+        found = self.of(node, is_checked=False)
+        return Value(with_nulls(*found), found.is_missing)
+
+    def applied(
+        self, node: ast.Call, callee: _Callee, given: list[Value], named: dict[str, Value]
+    ) -> Any:
+        """What the callee returns. One that reads other rows, or takes NaN, is shown the nulls."""
+        function = callee.function
+        shows_nulls = callee.crosses_rows or is_stateful(function)
         args = [with_nulls(*a) if shows_nulls else a.data for a in given]
-        args = list(map(with_nans, args)) if takes_nan else args
+        args = list(map(with_nans, args)) if callee.takes_nan else args
         options = {name: with_nulls(*a) if shows_nulls else a.data for name, a in named.items()}
-
         if function is lag:
             args = [self.timeline, *args]
         elif is_stateful(function):
@@ -201,32 +234,29 @@ class _Evaluation:
             state = self.expression.states.setdefault(ast.unparse(node), {})
             function, args = with_state, [function, state, *args]
         try:
-            found = self.guarded(function, *args, **options)
+            return self.guarded(function, *args, **options)
         except TypeError:  # Pandas' nullable types refuse much that floats take, as .fillna(0.5).
-            function = getattr(with_nans(owner), method) if is_method else function
-            found = self.guarded(function, *map(with_nans, args), **options)
-        if is_method and not crosses_rows and owner is not receiver.data:
-            found = with_nulls(found, receiver.is_missing)  # Its gaps were filled for the call.
+            if callee.method:
+                function = getattr(with_nans(callee.owner), callee.method)
+            return self.guarded(function, *map(with_nans, args), **options)
 
-        if is_method and method in ("where", "mask"):
+    def result_of_call(
+        self, found: Any, callee: _Callee, given: list[Value], named: dict[str, Value]
+    ) -> Value:
+        """What a call returned, which lacks the rows that it needed and were missing."""
+        function, receiver = callee.function, callee.receiver
+        if callee.method in ("where", "mask"):
             return self.result(found, given[0] if given else named["cond"])
+        if callee.crosses_rows:
+            return self.result(found)
         if function is np.logical_and or function is np.logical_or:
             return _three_valued(self.result(found, *given), function is np.logical_or, *given)
         if function is np.where and len(given) == 3:  # Only the side that is chosen counts.
-            chosen = np.where(args[0], given[1].is_missing, given[2].is_missing)
+            chosen = np.where(given[0].data, given[1].is_missing, given[2].is_missing)
             return self.result(found, given[0], Value(None, chosen))
-        return self.result(found, *([] if crosses_rows else [receiver, *given, *named.values()]))
-
-    def argument(self, node: ast.expr, is_checked: bool, is_levels: bool) -> Value:
-        """An argument of a call. One that gives levels keeps the type of its columns."""
-        columns = self.expression.columns
-        if not is_levels:
-            return self.of(node, is_checked=is_checked)
-        if isinstance(node, ast.Name) and node.id in columns:
-            labels = self.data.labels(columns[node.id])
-            return self.result(labels if self.order is None else labels[self.order])
-        found = self.of(node, is_checked=False)
-        return Value(with_nulls(*found), found.is_missing)
+        if callee.method and callee.owner is not receiver.data:
+            found = with_nulls(found, receiver.is_missing)  # Its gaps were filled for the call.
+        return self.result(found, receiver, *given, *named.values())
 
     def result(self, data: Any, *parts: Value) -> Value:
         """A value that lacks its own null rows, and those of its parts."""
@@ -294,9 +324,3 @@ def _called(node: ast.AST) -> str:
 
 def _is_boolean(data: Any) -> bool:
     return getattr(data, "dtype", None) == np.bool
-
-
-def _is_accessor(method: ast.expr) -> bool:
-    """Whether a method is one of `.str` or `.dt`, which go row by row."""
-    owner = getattr(method, "value", None)
-    return isinstance(owner, ast.Attribute) and owner.attr in ("str", "dt")
