@@ -1,8 +1,10 @@
-"""The columns of a frame of any library, as NumPy arrays and pandas series."""
+"""The columns of a frame of any library, checked, as NumPy arrays and pandas series."""
 
 import decimal
 import difflib
 import numbers
+import re
+import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -11,13 +13,15 @@ import numpy as np
 import pandas as pd
 
 from .._backend import NUMPY, Array
-from .._input.arrays import float_type_of_column, rounding_of
-from ._text import check_is_not_unparsed
+from .._input.arrays import _EXACT_INTEGERS, float_type_of_column, rounding_of
 from ._values import categorical, spread
 
-_EXACT_INTEGERS = 2**53
 _TIME_OBJECTS = ("date", "datetime", "timedelta", "period")  # As pandas infers them.
 _UNROUNDED = 2**20  # Rounding a float32 this small would hardly leave every value whole.
+_NUMBER = re.compile(r"[-+−(<>~$€£¥\s]*[.,]?\d[\d\s.,'_]*([eE][-+]?\d+)?[-)%$€£¥\s]*")
+_DATE = re.compile(r"\s*(\d{4}-\d\d?-\d\d?|\d\d?([/.-])\d\d?\2\d{2,4}|\d{4}/\d\d?/\d\d?)([T\s].*)?")
+_SPACES = re.compile(r"[\s\u200b\u2060\ufeff]+")  # With those of no width.
+_INVISIBLE = re.compile(r"[\u200b\u2060\ufeff]")
 
 
 class Columns:
@@ -99,7 +103,7 @@ class Columns:
             kinds = numbers.Real | decimal.Decimal | np.bool
             if not all(isinstance(value, kinds) for value in labels.categories):
                 if is_checked:
-                    check_is_not_unparsed(name, labels)
+                    _check_is_not_unparsed(name, labels)
                 return pd.Series(labels), ~known
             values = np.array(values.tolist())
         if values.dtype.kind not in "biufO":
@@ -135,8 +139,9 @@ class Columns:
         added = (nw.new_series(name, values, backend=backend) for name, values in new.items())
         return nw.maybe_reset_index(kept).with_columns(*added).to_native()
 
-    def beside(self, columns: dict[str, Array]) -> Any:
+    def beside(self, names: Sequence[str], values: Array) -> Any:
         """A frame of this library with a row for each of these, and in pandas with their index."""
+        columns = dict(zip(names, values.reshape(self.length, len(names)).T, strict=True))
         found = nw.from_dict(columns, backend=self.frame.implementation).to_native()
         return found if self.index is None else found.set_axis(self.index)
 
@@ -151,6 +156,46 @@ def nearest(name: Hashable, known: Iterable[Hashable]) -> str:
     spellings = {str(other).strip().lower(): other for other in known}
     near = difflib.get_close_matches(str(name).strip().lower(), spellings, 1, cutoff=0.0)
     return f" The nearest is {spellings[near[0]]!r}." if near else ""
+
+
+def check_labels(name: Hashable, distinct: Iterable[Any], *, may_be_blank: bool = False) -> None:
+    """Refuse labels that look alike or look empty, as nobody meant them to be levels or groups."""
+    seen: dict[str, str] = {}
+    for label in (str(label) for label in distinct if isinstance(label, str)):
+        composed = unicodedata.normalize("NFC", label)
+        looks = {_SPACES.sub(" ", a).strip() for a in (composed, _INVISIBLE.sub("", composed))}
+        if "" in looks and not may_be_blank:
+            raise ValueError(
+                f"Column {name!r} has the blank label {label!r}. Make it null, or give it a name."
+            )
+        for look in looks:
+            if (twin := seen.setdefault(look, label)) != label:
+                raise ValueError(
+                    f"Column {name!r} has both {twin!a} and {label!a}, which differ only in their "
+                    "spaces or in how an accent is encoded. Spell them alike."
+                )
+
+
+def _check_is_not_unparsed(name: Hashable, text: pd.Categorical) -> None:
+    """Refuse text that is mostly numbers or dates, by its distinct values or by its rows."""
+    distinct, codes = text.categories, text.codes[text.codes >= 0]
+
+    def mostly(flags: list[bool]) -> bool:
+        return bool(codes.size and max(np.mean(flags), np.mean(np.array(flags)[codes])) >= 0.5)
+
+    if mostly([hasattr(v, "strftime") or bool(_DATE.fullmatch(str(v))) for v in distinct]):
+        raise TypeError(
+            f"Column {name!r} holds dates as text. Parse them, and convert them to numbers, such "
+            "as days since the first date. To make each date a level of a predictor, put it in C()."
+        )
+    if mostly([bool(_NUMBER.fullmatch(str(value))) for value in distinct]):
+        is_plain = pd.to_numeric(pd.Series(distinct, dtype=object), errors="coerce").notna()
+        raise TypeError(
+            f"Column {name!r} is text, but it seems to hold numbers: "
+            f"see {distinct[np.argmin(is_plain)]!r}. "
+            "Parse it, with nulls for what is missing. If it is a predictor that does hold "
+            "categories, cast it to a categorical type, or put it in C()."
+        )
 
 
 def _eager(data: Any) -> Any:
@@ -218,8 +263,7 @@ def _temporal(column: Any, values: Array) -> pd.Series:
 
 
 def _has_large_integers(values: Array) -> bool:
+    limit = int(_EXACT_INTEGERS)  # A decimal may refuse to be compared with a float.
     if values.dtype.kind in "iu":
-        return max(-int(values.min()), int(values.max())) > _EXACT_INTEGERS
-    return values.dtype == object and any(
-        abs(value) > _EXACT_INTEGERS and float(value) != value for value in values
-    )
+        return max(-int(values.min()), int(values.max())) > limit
+    return values.dtype == object and any(abs(v) > limit and float(v) != v for v in values)

@@ -17,9 +17,8 @@ from .._backend import Array
 from .._core.arithmetic.rounding import per_column
 from .._input.arrays import Storage
 from .._input.limits import check_levels
-from ._columns import Columns
+from ._columns import Columns, check_labels
 from ._expression import Expression, Value
-from ._text import check_labels
 from ._transforms import Timeline
 from ._values import Categories
 
@@ -42,16 +41,16 @@ class Side:
         self.names: list[str] = []  # The name of each column of the matrix.
         self.factors_of: list[Sequence[Expression | str]] = []  # The term that each is from.
 
-    def evaluate(self, timeline: Timeline) -> list[Value]:
+    def evaluate(self, timeline: Timeline) -> dict[Expression, Value]:
         """The value of each factor on the whole frame."""
-        return [f.evaluate(timeline, is_factor=f in self.levels) for f in self.factors]
+        return {f: f.evaluate(timeline, is_factor=f in self.levels) for f in self.factors}
 
-    def learn(self, values: Sequence[Value], is_fitted: Array, data: Columns) -> None:
+    def learn(self, values: dict[Expression, Value], is_fitted: Array, data: Columns) -> None:
         """Take each factor's levels from the fitted rows, and refuse too many before encoding any.
 
         `is_fitted` has a row for each of the frame's, and a column for each response.
         """
-        for factor, (value, _) in zip(self.factors, values, strict=True):
+        for factor, (value, _) in values.items():
             if isinstance(value, Categories):
                 labels = value.values
                 used = labels[is_fitted.any(axis=1)].remove_unused_categories().categories
@@ -70,22 +69,19 @@ class Side:
             is_plain_text = factor.is_column and not data.is_categorical(name)
             check_labels(name, levels, may_be_blank=not is_plain_text)
 
-    def has_unfitted_level(self, values: Sequence[Value]) -> Array:
+    def has_unfitted_level(self, values: dict[Expression, Value]) -> Array:
         """Which rows have a level that the fit met only in rows that it left out."""
         found = [
             pd.Categorical(getattr(value, "values", value)).isin(self.unfitted[factor])
-            for factor, (value, _) in zip(self.factors, values, strict=True)
+            for factor, (value, _) in values.items()
             if len(self.unfitted.get(factor, ()))
         ]
         return np.any(found, axis=0)
 
-    def encode(self, values: Sequence[Value], rows: Array) -> Array:
+    def encode(self, values: dict[Expression, Value], rows: Array) -> Array:
         """The matrix, with NaN outside these rows, and with no column for the intercept."""
         marks = {factor: f"\ue000{i}\ue001" for i, factor in enumerate(self.factors)}
-        context = {
-            marks[factor]: self._coded(factor, value, rows)
-            for factor, (value, _) in zip(self.factors, values, strict=True)
-        }
+        context = {marks[f]: self._coded(f, value.data, rows) for f, value in values.items()}
         terms = [
             Term(
                 Factor(f, eval_method="literal")
@@ -120,14 +116,15 @@ class Side:
         stored = [max(of_factor.get(factor, 0.0) for factor in term) for term in self.factors_of]
         return Storage(rounding=per_column(stored) if stored else None)
 
-    def base_levels(self, values: Sequence[Value]) -> dict[Expression, Array | None]:
+    def base_levels(self, values: dict[Expression, Value]) -> dict[Expression, Array | None]:
         """For each factor, the rows that have its base level; None if its coding has no such."""
         found: dict[Expression, Array | None] = dict.fromkeys(self.levels)
         for factor, coding in self.codings.items():
             if coding is None or type(coding) is TreatmentContrasts:
-                labels = values[self.factors.index(factor)].data.values
                 levels, base = self.levels[factor], getattr(coding, "base", None)
-                found[factor] = labels.isin([base if base in levels else levels[0]])
+                found[factor] = values[factor].data.values.isin(
+                    [base if base in levels else levels[0]]
+                )
         return found
 
     def _coded(self, factor: Expression, value: Any, rows: Array) -> Any:

@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
-from .._api.fit import grouped_fit, plain_fit
-from .._backend import NUMPY, Array
+from .._api.fit import grouped_fit, plain_fit, rolling_fit
+from .._backend import NUMPY, Array, tree_map
 from .._core.inference.estimable import with_only_estimable_terms
 from .._input.arrays import Operand
 from .._input.codes import check_periods, read_codes
@@ -22,7 +23,6 @@ from ._formula import from_formula, from_names
 from ._keys import Keys, ranks
 from ._model import Model, Roles
 from ._values import Categories
-from ._windows import fit_windows, places_in_series
 
 
 def fit(
@@ -72,14 +72,16 @@ def fit(
     order = ranks(table, order_by)
 
     x_values, y_values = (side.evaluate(roles.timeline(table)) for side in (predictors, response))
-    _check_is_numeric(response, y_values)
+    for factor, value in y_values.items():
+        if isinstance(value.data, Categories):
+            raise TypeError(f"The response {factor.label!r} holds text or categories, not numbers.")
     Y = response.encode(y_values, np.ones(table.length, bool))
     is_complete = table.complete(others) & ~np.isnan(Y).all(axis=1)
-    for value in x_values:
+    for value in x_values.values():
         is_complete &= ~value.is_missing
     w = is_complete if weights is None else np.where(is_complete, table.numbers(weights), 0.0)
     if not w.any():
-        raise _no_rows(table, others, [*predictors.factors, *response.factors], x_values + y_values)
+        raise _no_rows(table, others, x_values | y_values)
     if checked.missing != "drop" and (has_gap := ~is_complete | np.isnan(Y).any(axis=1)).any():
         raise ValueError(
             f'Row {np.argmax(has_gap)} has a null or NaN, and missing="propagate" keeps it. '
@@ -96,7 +98,7 @@ def fit(
 
     def fitted(X: Any, Y: Any, options: Options, min_obs: int | None) -> Fit:
         if window is not None:
-            return fit_windows(X, Y, group, order, length, min_obs, options)
+            return _fit_windows(X, Y, group, order, length, min_obs, options)
         if by:
             return grouped_fit(X, Y, groups.codes, groups.count, options)
         return plain_fit(X, Y, options)
@@ -121,7 +123,8 @@ def fit(
     status = result.status
     if window is not None:
         least = min_obs or length or X.shape[1] + predictors.has_intercept
-        status = status[(places_in_series(group, order) >= least - 1) & (group >= 0)]
+        rows_so_far = pd.Series(order).groupby(group, sort=False).rank(method="first").to_numpy()
+        status = status[(rows_so_far >= least) & (group >= 0)]
     warn_of(status, stacklevel=2)
     return Model(result, table, roles, groups, int(np.count_nonzero(~is_complete)))
 
@@ -144,23 +147,11 @@ def _as_list(names: Any) -> list[Hashable]:
     return [names] if isinstance(names, str) or not np.iterable(names) else list(names)
 
 
-def _check_is_numeric(response: Side, values: Sequence[Value]) -> None:
-    for factor, value in zip(response.factors, values, strict=True):
-        if isinstance(value.data, Categories):
-            raise TypeError(f"The response {factor.label!r} holds text or categories, not numbers.")
-
-
-def _no_rows(
-    table: Columns, others: list[Hashable], factors: list[Expression], values: list[Value]
-) -> ValueError:
+def _no_rows(table: Columns, others: list[Hashable], values: dict[Expression, Value]) -> ValueError:
     """The error for a frame that leaves nothing to fit. It names what lacks the most rows."""
-    names = [*others, *(name for factor in factors for name in factor.columns.values())]
+    names = [*others, *(name for factor in values for name in factor.columns.values())]
     counts = {f"Column {name!r}": int(table.complete([name]).sum()) for name in names}
-    counts |= {
-        factor.label: int((~value.is_missing).sum())
-        for factor, value in zip(factors, values, strict=True)
-        if not factor.is_column
-    }
+    counts |= {f.label: int((~v.is_missing).sum()) for f, v in values.items() if not f.is_column}
     fewest = min(counts, key=counts.__getitem__)
     values_left = f"values in only {counts[fewest]:,}" if counts[fewest] else "no values"
     cause = f" {fewest} has {values_left}." if counts[fewest] < table.length else ""
@@ -184,18 +175,61 @@ def _codes(table: Columns, cov: Any, name: Hashable, w: Array) -> Array:
     return codes
 
 
+def _fit_windows(
+    X: Operand,
+    y: Operand,
+    group: Array,
+    order: Array,
+    window: int | None,
+    min_obs: int | None,
+    options: Options,
+) -> Fit:
+    """The window that ends at each row, in the rows' own order.
+
+    Groups of like size are padded into one batch, so padding at most doubles the data.
+    """
+    rows, size = np.lexsort((order, group)), np.unique(group, return_counts=True)[1]
+    start = np.cumsum(size) - size  # Of each group, among those sorted rows.
+    magnitude, key = np.frexp(size)[1], key_of(options.cov)
+    fits, sources = [], []
+    for alike in (magnitude == each for each in np.unique(magnitude)):
+        place = np.arange(size[alike].max())
+        is_own = place < size[alike, None]
+        index = rows[start[alike, None] + np.where(is_own, place, 0)]
+        w = options.weights[index]
+        w[~is_own] = 0
+        own = options._replace(
+            weights=w, cov=keyed(options.cov, None if key is None else key[index])
+        )
+        own_X, own_y = (a._replace(values=a.values[index]) for a in (X, y))
+        fits.append(rolling_fit(own_X, own_y, window, min_obs, own)[0].select(is_own))
+        sources.append(index[is_own])
+    restore = np.argsort(np.concatenate(sources))
+
+    def joined(*parts: Array) -> Array:
+        # Targets may share their designs in one batch and not in another.
+        shape = np.broadcast_shapes(*(part.shape[1:] for part in parts))
+        parts = tuple(
+            np.broadcast_to(part, (len(source), *shape))
+            for part, source in zip(parts, sources, strict=True)
+        )
+        return np.concatenate(parts)[restore]
+
+    return tree_map(joined, *fits)
+
+
 def _without_mislabelled(
-    result: Fit, predictors: Side, values: Sequence[Value], rows_with: Callable[[Array], Array]
+    result: Fit, side: Side, values: dict[Expression, Value], rows_with: Callable[[Array], Array]
 ) -> Fit:
     """NaN for the terms that are not estimable, in each fit that lacks a factor's base level.
 
     Leaving out the aliased column would make another level the base, under the old names.
     """
-    if not predictors.levels or not (aliased := result.aliased).any():
+    if not side.levels or not (aliased := result.aliased).any():
         return result
     lacks_base = np.zeros(result.shape, bool)
-    for factor, has_base in predictors.base_levels(values).items():
-        is_hit = aliased[..., [factor in term for term in predictors.factors_of]].any(axis=-1)
+    for factor, has_base in side.base_levels(values).items():
+        is_hit = aliased[..., [factor in term for term in side.factors_of]].any(axis=-1)
         if is_hit.any():
             lacks_base |= is_hit if has_base is None else is_hit & (rows_with(has_base) == 0)
     if not lacks_base.any():

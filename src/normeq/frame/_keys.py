@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._backend import Array
-from ._columns import Columns
-from ._text import check_labels
+from ._columns import Columns, check_labels
 from ._values import spread
 
 

@@ -116,15 +116,13 @@ class Model:
             targets they are named as in `y_lower`.
         """
         table, roles = Columns(data), self._roles
-        X = self._design(table)
 
         def ends(fit: Fit, X: Array, groups: Array | None) -> Array:
             return np.stack(fit.interval(X, kind, level, groups=groups), axis=-1)
 
         starts = [f"{name}_" for name in roles.response.names] if roles.has_targets else [""]
         names = [start + end for start in starts for end in ("lower", "upper")]
-        found = self._at_rows(ends, table, X).reshape(table.length, len(names))
-        return table.beside(dict(zip(names, found.T, strict=True)))
+        return table.beside(names, self._at_rows(ends, table, self._design(table)))
 
     def summary(self) -> Summary:
         """`Fit.summary`, with the names of the terms."""
@@ -152,9 +150,9 @@ class Model:
         A level whose rows the fit all left out gives NaN too, or raises if `is_strict`.
         """
         side = self._roles.predictors
-        values = side.evaluate(self._roles.timeline(table)) if table.length else []
+        values = side.evaluate(self._roles.timeline(table)) if table.length else {}
         rows = np.ones(table.length, bool) if rows is None else rows
-        for value in values:
+        for value in values.values():
             rows = rows & ~value.is_missing
         if rows.any() and not is_strict:
             rows = rows & ~side.has_unfitted_level(values)
@@ -184,8 +182,7 @@ class Model:
 
     def _by_response(self, table: Columns, values: Array) -> Any:
         names = self._roles.response.names
-        columns = values.reshape(table.length, len(names)).T
-        found = table.beside(dict(zip(names, columns, strict=True)))
+        found = table.beside(names, values)
         return found if self._roles.has_targets else found[names[0]]
 
     def _which_fit(self, table: Columns) -> Array:
@@ -229,6 +226,11 @@ class Model:
         return labels.native(
             names, rows, {name: np.resize(a, len(rows)) for name, a in fields.items()}
         )
+
+
+def roles_of(model: Model) -> Roles:
+    """What each column is to a model, for the pictures of it."""
+    return model._roles
 
 
 def _has_response(y: Array) -> Array:

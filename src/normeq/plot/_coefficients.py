@@ -79,7 +79,9 @@ def _laid_out(fit: Any, names: Any) -> tuple[Fit, list[str], list[str], tuple[st
     else:
         import narwhals.stable.v2 as nw
 
-        roles, stats = fit._roles, nw.from_native(fit.stats())
+        from ..frame._model import roles_of
+
+        roles, stats = roles_of(fit), nw.from_native(fit.stats())
         keys = [
             stats.get_column(name).to_list() for name in roles.by + ["target"] * roles.has_targets
         ]
@@ -91,7 +93,7 @@ def _laid_out(fit: Any, names: Any) -> tuple[Fit, list[str], list[str], tuple[st
             time = str(roles.order_by), column.to_numpy()
         elif roles.is_rolling:
             time = "row", np.arange(len(stats)) // len(roles.response.names)
-        fit, names = fit.fit, roles.predictors.names if names is None else names
+        fit = fit.fit
     labels = [", ".join(map(str, key)) for key in zip(*keys, strict=True)]
     return fit, term_names(fit, names), labels or [""] * math.prod(fit.shape), time
 

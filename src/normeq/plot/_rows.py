@@ -157,18 +157,19 @@ def diagnostics(
 def _read(fit: Any, X: Any, y: Any, names: Any, weights: Any, groups: Any) -> _Data:
     response = getattr(y, "name", None) or "y"
     if not isinstance(fit, Fit):
-        if fit._roles.is_rolling:
+        from ..frame._model import roles_of
+
+        if roles_of(fit).is_rolling:
             raise ValueError(
                 "This shows one fit, and a rolling model has many. Fit one window's rows without "
                 "window, or see them all with plot.coefficients."
             )
-        if len(responses := fit._roles.response.names) > 1:
+        if len(responses := roles_of(fit).response.names) > 1:
             raise ValueError(
                 f"This shows one response, and the model has {len(responses)}. Fit the one to "
                 f"show, such as {responses[0]!r}, by itself."
             )
         X, y, weights, groups = fit.arrays(X).values()
-        names = fit._roles.predictors.names if names is None else names
         fit, response = fit.fit, responses[0]
     if math.prod(fit.shape[groups is not None :]) > 1 or layout_of(fit).kind == "rolling":
         raise ValueError(f"This shows one fit, and these have shape {fit.shape}. select() one.")
