@@ -76,13 +76,11 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit these rows, forgetting any others."""
-        self._add_rows(X, y, sample_weight, reset=True)
-        return self
+        return self._add_rows(X, y, sample_weight, reset=True)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit these rows together with all those seen since the last `fit`, and its own."""
-        self._add_rows(X, y, sample_weight, reset=not hasattr(self, "_moments"))
-        return self
+        return self._add_rows(X, y, sample_weight, reset=not hasattr(self, "_moments"))
 
     def predict(self, X: Any) -> Any:
         """`X @ coef_.T + intercept_`.
@@ -113,7 +111,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
             fitted = fitted_of(solve_moments(self._moments, model, None))
         return _singular_values(fitted.solution.design)[: self._n_rows].astype(self._dtype)
 
-    def _add_rows(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> None:
+    def _add_rows(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> Self:
         self._check_parameters()
         storage = Storage(rounding=_column_rounding(X))
         X, y = self._read(X, y, reset=reset)
@@ -126,6 +124,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         self._n_rows: int = len(y) if reset else self._n_rows + len(y)
         self._dtype: type[Any] = X.dtype.type if reset else self._dtype
         self._solve()
+        return self
 
     def _check_parameters(self) -> None:
         for name in ("fit_intercept", "copy_X", "positive"):

@@ -40,7 +40,7 @@ def mapper(given: dict[str, Any]) -> Callable[[Callable[..., Any]], list[Any]]:
     present = {name: _read(name, value) for name, value in given.items() if value is not None}
     if all(isinstance(value, Operand) for value in present.values()):
         raise TypeError("No argument is a dask collection. For data in memory, use normeq.fit.")
-    ndims = {name: _values(value).ndim for name, value in present.items()}
+    ndims = {name: (v.values if isinstance(v, Operand) else v).ndim for name, v in present.items()}
     if scalars := [name for name, ndim in ndims.items() if not ndim]:
         raise ValueError(f"{scalars[0]} is a single number; it needs an axis of rows.")
     check_indexes(given, ndims["X"])
@@ -87,10 +87,6 @@ def _read(name: str, value: Any) -> Any:
         )
     operand = operand_of(name, value)
     return operand._replace(values=backend_of(operand.values).to_numpy(operand.values))
-
-
-def _values(value: Any) -> Any:
-    return value.values if isinstance(value, Operand) else value
 
 
 def _partitioned(frames: dict[str, Any]) -> dict[str, _Partitions]:

@@ -101,7 +101,7 @@ class _PassesOverChunks(Passes):
         return self.total(_exact_equations, _added, s)
 
     def score_sums(self, xp: Backend, model: LinearModel, *per_fit: Any) -> tuple[Any, ...]:
-        return self.total(_score_sums, _then, *per_fit).totals()
+        return self.total(_score_sums, PartialSums.then, *per_fit).totals()
 
 
 @np.errstate(all="ignore")
@@ -118,11 +118,6 @@ def _score_sums(options: Options, s: Solution, basis: Any, correction: Any, *chu
 @np.errstate(all="ignore")
 def _added(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
     return SUM.pair(NUMPY, a, b)
-
-
-@np.errstate(all="ignore")
-def _then(earlier: PartialSums, later: PartialSums) -> PartialSums:
-    return earlier.then(later)
 
 
 def _rows(options: Options, X: Any, y: Any, w: Any, key: Any) -> Rows:

@@ -107,6 +107,7 @@ class PartialSums(NamedTuple):
     products: Any  # `Independent`, `Consecutive` or `Keyed`
     checks: tuple[Array, ...]
 
+    @np.errstate(all="ignore")
     def then(self, later: "PartialSums") -> "PartialSums":
         """The sums of these chunks and of those that follow them."""
         checks = tree_map(np.add, self.checks, later.checks)
