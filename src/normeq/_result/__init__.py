@@ -2,8 +2,7 @@
 
 fit        the class, and what the rest of the package may ask of it
 summary    its table, as `tables` prints it
-rows       new rows, read and paired with their fits
-formulas   what is computed for each row, and for each hypothesis
+rows       new rows, read and paired with their fits, and what is computed for each
 schedule   how a formula is run: compiled, in tiles, and with failed fits masked
 selection  indexing among the fits
 layout     how the fits lie against the data

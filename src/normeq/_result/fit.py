@@ -16,11 +16,10 @@ from .._core.inference.prediction import Score
 from .._core.inference.wald import FTest
 from .._input.arrays import operands
 from .._input.options import check_inference, choice, plain_number
-from . import formulas
 from .layout import Layout
 from .outcome import raise_for, status_counts
-from .rows import at_rows, prediction_errors
-from .schedule import evaluate, statistic
+from .rows import INFLUENCE, PREDICT, RESIDUALS, at_rows, prediction_errors
+from .schedule import RowFormula, evaluate, statistic
 from .selection import select
 from .summary import Summary, summarise
 from .tables import printable
@@ -174,7 +173,7 @@ class Fit(Generic[A]):
             Fields of shape `S`, or `(*S, r)`.
         """
         contrast, value = _hypothesis(self._fitted, contrast, value)
-        return self._infer(formulas.t_test, contrast, value, _coverage(level))
+        return self._infer(estimates.t_test, contrast, value, _coverage(level))
 
     def f_test(self, contrasts: Any, value: Any = 0) -> FTest[A]:
         """Test that several combinations of the terms all have their values.
@@ -186,7 +185,7 @@ class Fit(Generic[A]):
             contrasts: `(r, p)`, or `(p,)` for one.
             value: A number, or `(r,)`.
         """
-        return self._infer(formulas.f_test, *_hypothesis(self._fitted, contrasts, value))
+        return self._infer(wald.f_test, *_hypothesis(self._fitted, contrasts, value))
 
     def predict(self, X: Any, *, groups: Any = None) -> A:
         """The fitted values at new rows; NaN for a row that is not estimable.
@@ -203,7 +202,7 @@ class Fit(Generic[A]):
         Returns:
             `(*batch, q, *targets)`. For groups or windows, the rows take the place of their axis.
         """
-        return at_rows(formulas.PREDICT, self._fitted, self._layout, (X,), groups)[0]
+        return at_rows(PREDICT, self._fitted, self._layout, (X,), groups)[0]
 
     def residuals(self, X: Any, y: Any, *, groups: Any = None) -> A:
         """`y - predict(X)`, without the rounding that an offset in y would bring.
@@ -215,7 +214,7 @@ class Fit(Generic[A]):
             groups: As for `predict`.
         """
         data = X, y, None, "propagate"
-        return at_rows(formulas.RESIDUALS, self._fitted, self._layout, data, groups)[0]
+        return at_rows(RESIDUALS, self._fitted, self._layout, data, groups)[0]
 
     def score(self, X: Any, y: Any, weights: Any = None, *, groups: Any = None) -> Score[A]:
         """The MAE, MSE and R² of predictions on these rows, each of shape `S`.
@@ -224,9 +223,8 @@ class Fit(Generic[A]):
         The scores are NaN if a row that counts is not estimable.
         """
         self._refuse_rolling("score")
-        return prediction_errors(
-            self._fitted, self._layout, (X, y, weights, self._layout.missing), groups
-        )
+        data = X, y, weights, self._layout.missing
+        return prediction_errors(self._fitted, self._layout, data, groups)
 
     def interval(
         self,
@@ -252,7 +250,7 @@ class Fit(Generic[A]):
                 "A prediction interval needs one variance for all rows, which a robust cov does "
                 'not assume. Fit with cov="classical".'
             )
-        ends = formulas.RowFormula(formulas.interval, True, (_coverage(level, of_new_row),))
+        ends = RowFormula(estimates.interval, True, (_coverage(level, of_new_row),))
         return Interval(*at_rows(ends, self._fitted, self._layout, (X,), groups))
 
     def influence(self, X: Any, y: Any, weights: Any = None, *, groups: Any = None) -> Influence[A]:
@@ -276,7 +274,7 @@ class Fit(Generic[A]):
                 "weights that were fitted as weights=."
             )
         data = X, y, weights, self._layout.missing
-        return Influence(*at_rows(formulas.INFLUENCE, self._fitted, self._layout, data, groups))
+        return Influence(*at_rows(INFLUENCE, self._fitted, self._layout, data, groups))
 
     def summary(self, names: Sequence[Any] | None = None) -> Summary:
         """A table for a terminal or a notebook; for many fits, their statuses and quantiles.

@@ -53,11 +53,9 @@ def raise_for(status: Array) -> None:
         return
     message = _report(status)
     if status.ndim:
-        where = xp.nonzero(status)
-        first = [
-            tuple(int(axis[i]) for axis in where) for i in range(min(where[0].shape[0], _NAMED))
-        ]
-        named = (f"{list(index)} {Status(int(status[index])).name}" for index in first)
+        values = xp.to_numpy(status)
+        first = np.argwhere(values)[:_NAMED].tolist()
+        named = (f"{index} {Status(int(values[tuple(index)])).name}" for index in first)
         message += f" The first: {', '.join(named)}."
     raise FitError(message)
 

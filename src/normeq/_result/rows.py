@@ -11,19 +11,40 @@ from typing import Any
 from .._backend import Array, Backend, Shape, backend_of, tree_map
 from .._core.arithmetic.rounding import by_column
 from .._core.data.groups import Codes, grouped
-from .._core.data.problems import broadcast
+from .._core.data.problems import Block, broadcast
 from .._core.data.rows import Rows
 from .._core.data.schedule import only_if
+from .._core.inference import prediction
 from .._core.inference.estimates import FittedModel
-from .._core.inference.prediction import Score, lines_alone, score
+from .._core.inference.influence import influence
+from .._core.inference.prediction import Score, lines_alone, score, where_known
 from .._core.solve.derivative import mask_failed_fits
 from .._input.arrays import rounding_of
 from .._input.codes import read_groups
 from .._input.limits import check_result, float_bytes
 from .._input.shapes import Expected, read_data, read_new_rows
-from .formulas import CAN_PREDICT, Results, RowFormula
 from .layout import Layout, with_one_target_axis
-from .schedule import apply_to_rows, row_by_row, sorted_by_group
+from .schedule import Results, RowFormula, apply_to_rows, row_by_row, sorted_by_group
+
+
+def _predict(xp: Backend, fit: FittedModel, block: Block) -> Results:
+    lines = prediction.predict(xp, fit.solution, block.x)
+    return (where_known(xp, fit.solution, fit.model, block, lines),)
+
+
+def _residuals(xp: Backend, fit: FittedModel, block: Block) -> Results:
+    errors = prediction.residuals(xp, fit.solution, block.x, block.y)
+    return (where_known(xp, fit.solution, fit.model, block, errors),)
+
+
+def _can_predict(xp: Backend, fit: FittedModel, block: Block) -> Results:
+    return (prediction.can_predict(xp, fit.solution, fit.model, block.x),)
+
+
+PREDICT = RowFormula(_predict, needs_matrices=False)
+RESIDUALS = RowFormula(_residuals, needs_matrices=False)
+CAN_PREDICT = RowFormula(_can_predict, needs_matrices=False)
+INFLUENCE = RowFormula(influence, needs_matrices=True)
 
 
 def at_rows(
@@ -63,8 +84,7 @@ def _read(
             else "groups= is only for the result of fit_groups."
         )
     (batch, targets), coef = _batch_and_targets(fitted, layout), fitted.solution.coef
-    names = layout.columns, layout.target_names
-    expected = Expected(coef, batch, coef.shape[-1], targets, *names)
+    expected = Expected(coef, batch, coef.shape[-1], targets, layout.columns, layout.target_names)
     X, *others = data
     if others:
         y, weights, missing = others

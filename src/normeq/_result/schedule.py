@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from .._backend import Array, Backend, T, backend_of, tree_map
+from .._backend import Array, Backend, T, backend_of, record, static, tree_map
 from .._core.data.groups import Codes, grouped
 from .._core.data.rows import Rows
 from .._core.data.tiles import LEAST_ROWS, map_rows
@@ -17,10 +17,21 @@ from .._core.inference.estimates import FittedModel
 from .._core.inference.prediction import in_type, sharing
 from .._core.solve.derivative import mask_failed_fits
 from .._core.solve.solution import LinearModel, Solution
-from .formulas import Results, RowFormula
 
 _LEAST_DEALT = 4  # With fewer rows than this in the mean group, sorting them saves no copying.
 Statistic: TypeAlias = Callable[[Backend, Solution, LinearModel], Array]
+Results: TypeAlias = tuple[Array, ...]
+
+
+@record
+class RowFormula:
+    """A formula with a result for each row of each fit."""
+
+    function: Callable[..., Results] = static()
+    """From `(xp, fit, block, *args)` to arrays `(*fits, n)`."""
+    needs_matrices: bool = static()
+    """Whether it reads more of the fit than the lines and what they can predict."""
+    args: tuple[Any, ...] = ()
 
 
 def evaluate(formula: Callable[..., T], fitted: FittedModel, *args: Any) -> T:
@@ -103,7 +114,7 @@ def apply_to_rows(
 
     def of_rows(some: Rows, fits: FittedModel) -> Results:
         fits = in_type(xp, fits, s.coef.dtype, rows.dtype)
-        return formula.function(xp, fits, some.block(xp, 0, 1, some.n), *formula.args)
+        return tuple(formula.function(xp, fits, some.block(xp, 0, 1, some.n), *formula.args))
 
     def of_tile(xp: Backend, per_row: tuple[Array, ...], fits: FittedModel) -> Results:
         x, y, w = per_row

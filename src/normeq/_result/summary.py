@@ -12,7 +12,6 @@ from .._core.arithmetic.status import Status, has_failed
 from .._core.inference import estimates as inference
 from .._core.inference import statistics, wald
 from .._core.inference.estimates import Coverage, FittedModel
-from .._core.inference.perfect import is_perfect
 from .outcome import ADVICE, status_counts
 from .schedule import Statistic, evaluate, statistic
 from .tables import Report, Table, number
@@ -110,7 +109,7 @@ def _of_many(fit: FittedModel, terms: list[str]) -> Iterator[str | Table]:
 
 def _is_perfect(xp: Backend, fitted: FittedModel) -> Array:
     s = fitted.solution
-    return is_perfect(xp, s, fitted.model.y_rounding) & ~has_failed(s.status)
+    return statistics.is_perfect(xp, s, fitted.model.y_rounding) & ~has_failed(s.status)
 
 
 def _title(fit: FittedModel) -> str:

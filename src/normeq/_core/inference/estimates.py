@@ -15,12 +15,12 @@ from ..._backend import A, Array, Backend, compiled, record, static
 from ..arithmetic.guards import positive_or_one, quotient, root, scaled_rows
 from ..arithmetic.rounding import ROUNDING, epsilon
 from ..arithmetic.status import Status, flag, has_failed
+from ..data.problems import Block
 from ..solve.solution import LinearModel, Solution, kept_factor
 from .estimable import is_estimable
 from .meat import Meat
-from .perfect import is_only_rounding
 from .prediction import predict
-from .statistics import df_of_noise, rank, unless_failed, where_df_left
+from .statistics import df_of_noise, is_only_rounding, rank, where_df_left
 from .whitening import is_term, squared_scale, terms_on_whitened, variance_inflation, with_first
 
 
@@ -96,21 +96,22 @@ def cov(xp: Backend, fit: FittedModel) -> Array:
 def t_test(
     xp: Backend, fit: FittedModel, contrasts: Array, value: Array, coverage: Coverage
 ) -> Estimates:
-    """A t test of each combination of the terms, given as the rows of `(r, p)`."""
-    return _t_tests(xp, fit, combined(xp, fit, contrasts), value, coverage, of_terms=False)
+    """A t test of each row of `(r, p)` times the terms. For one row, `(p,)`, there is no r axis."""
+    found = _t_tests(xp, fit, combined(xp, fit, contrasts), value, coverage, of_terms=False)
+    return found if contrasts.ndim == 2 else Estimates(*(a[..., 0] for a in found))
 
 
-def interval(xp: Backend, fit: FittedModel, x: Array, coverage: Coverage) -> Interval:
-    """Intervals around the predictions at rows `(..., q, k)`."""
-    s = fit.solution
+def interval(xp: Backend, fit: FittedModel, block: Block, coverage: Coverage) -> Interval:
+    """Intervals around the predictions at a block's rows, and NaN at an absent one."""
+    s, x = fit.solution, block.x
     on_whitened, estimable = _on_whitened(xp, fit, xp.ones_like(xp.sum(x, axis=-1)), x)
     stderr, is_defined, _ = _standard_errors(xp, fit, on_whitened)
     if coverage.of_new_row:
         noise = root(xp, s.unexplained / _positive_df(xp, fit))
         stderr = xp.hypot(stderr, (noise * s.unit * s.design.root_weight)[..., None])
     centre, margin = predict(xp, s, x), stderr * _critical(xp, fit, coverage)
-    ends = (centre - margin, centre + margin)
-    return Interval(*(xp.where(estimable & is_defined, end, math.nan) for end in ends))
+    known = estimable & is_defined if block.w is None else estimable & is_defined & (block.w != 0)
+    return Interval(*(xp.where(known, end, math.nan) for end in (centre - margin, centre + margin)))
 
 
 def vif(xp: Backend, fit: FittedModel) -> Array:
@@ -159,7 +160,7 @@ def scale_of_cov(xp: Backend, fit: FittedModel) -> Array:
 def combined(xp: Backend, fit: FittedModel, contrasts: Array) -> tuple[Array, Array, Array]:
     """Each row's estimate, the row on the whitened terms, and whether it is estimable."""
     s, start = fit.solution, int(fit.model.has_intercept)
-    contrasts = xp.reshape(contrasts, (1,) * s.design.count.ndim + contrasts.shape)
+    contrasts = xp.reshape(contrasts, (1,) * s.design.count.ndim + (-1, contrasts.shape[-1]))
     first, slopes = xp.sum(contrasts[..., :start], axis=-1), contrasts[..., start:]
     about_shift = slopes - first[..., None] * s.design.shift[..., None, :]
     rise = xp.matvec(about_shift, s.coef) + first * s.centred_intercept[..., None]
@@ -237,5 +238,4 @@ def _can_test(xp: Backend, fit: FittedModel) -> Array:
 
 
 def _parameters(xp: Backend, fit: FittedModel) -> Array:
-    s = fit.solution
-    return unless_failed(xp, s, xp.astype(rank(xp, s, fit.model) + 1, s.coef.dtype))
+    return xp.astype(rank(xp, fit.solution, fit.model) + 1, fit.solution.coef.dtype)

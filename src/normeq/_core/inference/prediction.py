@@ -14,7 +14,7 @@ from ..._backend import A, Array, Backend, DType, Shape, T, tree_map
 from ..arithmetic.guards import positive_or_one
 from ..arithmetic.status import has_failed
 from ..data.passes import Blocking
-from ..data.problems import Block, RowSource, where_fits
+from ..data.problems import Block, RowSource
 from ..data.tiles import map_passes
 from ..moments.origin import Origin, find_origin
 from ..moments.sums import relative_weights
@@ -61,9 +61,8 @@ def sharing(s: Solution, row_designs: Shape) -> int:
 
 
 def predict(xp: Backend, s: Solution, x: Array) -> Array:
-    """The lines at rows `(..., q, k)`, whether or not those are estimable."""
-    lines, failed = _rise(xp, s, x) + s.y_shift[..., None], has_failed(s.status)
-    return where_fits(xp, failed, math.nan, lines) if xp.may_be_any(failed) else lines
+    """The lines at rows `(..., q, k)`, even where a row is not estimable or a fit failed."""
+    return _rise(xp, s, x) + s.y_shift[..., None]
 
 
 def can_predict(xp: Backend, s: Solution, model: LinearModel, x: Array) -> Array:
@@ -72,7 +71,9 @@ def can_predict(xp: Backend, s: Solution, model: LinearModel, x: Array) -> Array
 
 
 def where_known(xp: Backend, s: Solution, model: LinearModel, block: Block, values: Array) -> Array:
-    """The values, with NaN for the rows that are absent or not estimable."""
+    """The values, with NaN for failed fits and for the rows that are absent or not estimable."""
+    if xp.may_be_any(failed := has_failed(s.status)):
+        values = xp.where(failed[..., None], math.nan, values)
     if block.w is not None:
         values = xp.where(block.w == 0, math.nan, values)
     if s.design.factor is None or not xp.may_be_any(s.design.aliased):

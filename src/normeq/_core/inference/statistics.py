@@ -5,14 +5,19 @@ With n rows that count, the rank p, and tss the sum of squares of y about its me
     df_resid = n - p,        sigma² = rss / df_resid,        r2 = 1 - rss / tss.
 
 A `Solution` holds rss and tss - rss as mean squares over `unit**2`, which cannot overflow.
+
+A fit is perfect if its residuals are only the rounding of y: if their root mean square is at most
+rounding (|ȳ| + sd(y) + Σ |β_j| sd(x_j)) / 2. A test of an estimate that small is no test.
 """
 
 import math
 
 from ..._backend import Array, Backend
 from ..arithmetic.guards import positive_or_one, root
+from ..arithmetic.rounding import stored_rounding
 from ..arithmetic.status import has_failed
 from ..solve.solution import LinearModel, Solution
+from .whitening import variance_inflation
 
 
 def coef(xp: Backend, s: Solution, model: LinearModel) -> Array:
@@ -76,6 +81,37 @@ def r2_adj(xp: Backend, s: Solution, model: LinearModel) -> Array:
     slopes = xp.astype(rank(xp, s, model) - int(model.has_intercept), s.coef.dtype)
     expected = s.unexplained * slopes / xp.where(df > 1, df, 1.0)
     return where_df_left(xp, s, df, _of_total(xp, s, s.explained - expected))
+
+
+def y_rounding(xp: Backend, s: Solution, rounding: float, slopes: Array | None = None) -> Array:
+    """The root mean square error that computing and storing y may have made.
+
+    `rounding` is `LinearModel.y_rounding`, or 0 for that of the fit's type. It has room for a worst
+    case, so half of it is ample for a mean over the rows. `slopes` may bound Σ |β_j| sd(x_j).
+    """
+    s = xp.constant(s)
+    slopes = xp.inner(xp.abs(s.coef), s.design.spread) if slopes is None else slopes
+    size = xp.abs(s.y_shift + s.y_offset(xp)) + s.y_spread(xp) + slopes
+    return stored_rounding(xp, rounding, size) / 2 * size
+
+
+def is_perfect(xp: Backend, s: Solution, rounding: float) -> Array:
+    """Whether the residuals are no larger than `y_rounding`."""
+    return s.unit * xp.sqrt(xp.constant(s.unexplained)) <= y_rounding(xp, s, rounding)
+
+
+def is_only_rounding(xp: Backend, s: Solution, rounding: float, effects: Array) -> Array:
+    """Whether the fit is perfect, and the rounding of y could make these `(..., q)` effects.
+
+    An effect is an estimate over the norm of its combination of the whitened terms.
+    """
+    s = xp.constant(s)
+    if not xp.is_traced(effects):  # A bound on the slopes shows most fits to be far from perfect.
+        most = s.unit * xp.sqrt(s.explained) * xp.sum(xp.sqrt(variance_inflation(xp, s)), axis=-1)
+        if not xp.may_be_any(s.residual_rms(xp) <= y_rounding(xp, s, rounding, most)):
+            return xp.zeros_like(effects, dtype=xp.bool)
+    is_small = xp.abs(effects) <= y_rounding(xp, s, rounding)[..., None]
+    return is_small & is_perfect(xp, s, rounding)[..., None]
 
 
 def _design_rank(xp: Backend, s: Solution, model: LinearModel) -> Array:

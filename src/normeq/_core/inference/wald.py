@@ -14,7 +14,7 @@ from ..arithmetic.rounding import ROUNDING, epsilon
 from ..arithmetic.status import has_failed
 from ..solve.solution import kept_factor
 from .estimates import FittedModel, combined, df_of_tests, least_variance, scale_of_cov
-from .perfect import is_only_rounding
+from .statistics import is_only_rounding
 from .whitening import with_first
 
 
@@ -29,11 +29,11 @@ class FTest(NamedTuple, Generic[A]):
 
 
 def f_test(xp: Backend, fit: FittedModel, contrasts: Array, value: Array) -> FTest:
-    """The test that each row of `(r, p)` times the terms has its value."""
+    """The test that each row of `(r, p)`, or the one row `(p,)`, times the terms has its value."""
     estimate, on_whitened, estimable = combined(xp, fit, contrasts)
     basis, mixing, is_new = _orthonormal(xp, on_whitened)
     # A contrast that others imply must be given the value that they imply.
-    value = xp.broadcast_to(value, (*[1] * (mixing.ndim - 2), contrasts.shape[0]))
+    value = xp.broadcast_to(value, (*[1] * (mixing.ndim - 2), estimate.shape[-1]))
     root_eps = math.sqrt(epsilon(xp, value))
     noise = root_eps * xp.max(xp.abs(mixing), axis=-1) * xp.max(xp.abs(value))
     holds = xp.all(estimable & (is_new | (xp.abs(xp.matvec(mixing, value)) <= noise)), axis=-1)
@@ -46,9 +46,8 @@ def overall(xp: Backend, fit: FittedModel) -> FTest:
     if fit.meat is None:
         is_testable = _is_above_rounding(xp, fit, s.explained)
         return _as_f(xp, fit, s.explained * df_of_tests(xp, fit), kept, is_testable)
-    always = xp.ones_like(s.status, dtype=xp.bool)
     basis, mixing, is_new = _orthonormal(xp, with_first(xp, 0.0, kept_factor(xp, s), fit.model))
-    return _wald(xp, fit, basis, xp.matvec(mixing, s.coef), is_new, always)
+    return _wald(xp, fit, basis, xp.matvec(mixing, s.coef), is_new, holds=True)
 
 
 def _wald(
