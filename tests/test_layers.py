@@ -72,7 +72,7 @@ def test_of_the_core_only_data_knows_of_scheduling():
 
 @pytest.mark.parametrize("cls", [normeq.Fit, normeq.Moments])
 def test_only_its_own_module_uses_the_private_members_of_a_result(cls):
-    """The others use `fitted_of`, `layout_of`, `with_names`, `solve_moments` and `sums_of`."""
+    """The others use `fitted_of`, `layout_of`, `with_names`, `quiet_fit` and `sums_of`."""
     private = {n for n in (*vars(cls), *cls.__annotations__) if re.fullmatch(r"_[a-z_]*[a-z]", n)}
     assert private
     for module in set(within(*LAYERS[LAYERS.index("_result") :])) - {cls.__module__}:

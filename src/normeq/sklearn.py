@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ._api.streams import Moments, moments, solve_moments, sums_of
+from ._api.streams import Moments, moments, quiet_fit, sums_of
 from ._backend import Array
 from ._core.arithmetic.rounding import PerColumn, per_column
 from ._core.solve.solution import Design, LinearModel
@@ -108,7 +108,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         fitted = fitted_of(self.result_)
         if not fitted.model.has_inference:
             model = LinearModel(fitted.model.has_intercept)
-            fitted = fitted_of(solve_moments(self._moments, model, None))
+            fitted = fitted_of(quiet_fit(self._moments, model, None))
         return _singular_values(fitted.solution.design)[: self._n_rows].astype(self._dtype)
 
     def _add_rows(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> Self:
@@ -171,9 +171,9 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
             rank_tol=_rank_tol(total, tol),
             has_ridge=self.ridge is not None,
         )
-        result = solve_moments(total, model, self.ridge)
+        result = quiet_fit(total, model, self.ridge)
         if fitted_of(result).solution.design.aliased.any():
-            result = solve_moments(total, replace(model, minimum_norm=True), self.ridge)
+            result = quiet_fit(total, replace(model, minimum_norm=True), self.ridge)
 
         self.result_: Fit[np.ndarray[Any, np.dtype[Any]]] = result
         self.coef_ = np.array(result.coef, self._dtype)

@@ -108,13 +108,13 @@ class Moments(Generic[A]):
 
 
 def fit_moments(total: Moments, model: LinearModel, ridge: Any) -> Fit:
-    """`solve_moments`, with a warning that points at the caller of a public function."""
-    fit = solve_moments(total, model, ridge)
+    """`quiet_fit`, with a warning that points at the caller of a public function."""
+    fit = quiet_fit(total, model, ridge)
     warn_of(fitted_of(fit).solution.status, stacklevel=3, is_stream=True)
     return fit
 
 
-def solve_moments(total: Moments, model: LinearModel, ridge: Any) -> Fit:
+def quiet_fit(total: Moments, model: LinearModel, ridge: Any) -> Fit:
     """The fit of all the rows, with no warning of its status."""
     m, xp = total._core, backend_of(total._core.x_shift)
     model = replace(model, x_rounding=total._x_rounding, y_rounding=total._y_rounding)
