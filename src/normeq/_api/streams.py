@@ -27,6 +27,7 @@ from .._result.outcome import warn_of
 from .types import Input, Library
 
 _QUIET_SECONDS = 2.0  # A stream that ends sooner shows no bar.
+_PRECISIONS = "fast", "auto", "extended"  # A merge is solved by the later of its two.
 
 
 @record
@@ -41,7 +42,7 @@ class Moments(Generic[A]):
     _has_weights: Array | bool  # Not static, so that a carry may start without weights.
     _targets: Shape = static()
     _missing: str = static()
-    _extended: bool = static()
+    _precision: str = static()
     _columns: tuple[str, ...] | None = static()
     _target_names: tuple[str, ...] | None = static()
     _x_rounding: PerColumn = static()
@@ -78,7 +79,7 @@ class Moments(Generic[A]):
             _target_names=target_names,
             _x_rounding=by_column(max, self._x_rounding, other._x_rounding),
             _y_rounding=max(self._y_rounding, other._y_rounding),
-            _extended=self._extended or other._extended,
+            _precision=max(self._precision, other._precision, key=_PRECISIONS.index),
         )
 
     def __radd__(self, other: int) -> "Moments[A]":
@@ -125,7 +126,7 @@ def quiet_fit(total: Moments, model: LinearModel, ridge: Any) -> Fit:
         check_result(math.prod(ridge.shape) * size)
         m = tree_map(lambda a: a[None, ...], m) if ridge.ndim else m
         ridge = xp.reshape(ridge, (*ridge.shape, *[1] * (m.status.ndim - ridge.ndim)))
-    solution = solve_merged(xp, m, replace(model, extended=total._extended), ridge)
+    solution = solve_merged(xp, m, replace(model, precision=total._precision), ridge)
     if total._cast is not None:
         solution = flag_lossy_cast(xp, solution, total._cast)
     solution = project_to_minimum_norm(xp, solution) if model.minimum_norm else solution
@@ -161,7 +162,7 @@ def moments(
     *,
     weights: Input[Library] | None = None,
     missing: Literal["propagate", "drop"] = "propagate",
-    precision: Literal["auto", "extended"] = "auto",
+    precision: Literal["auto", "fast", "extended"] = "auto",
 ) -> Moments[Library]:
     """Reduce some rows to their `Moments`. The arguments are those of `fit`.
 
@@ -183,7 +184,7 @@ def moments(
         _has_weights=data.has_weights,
         _targets=data.targets,
         _missing=missing,
-        _extended=model.extended,
+        _precision=precision,
         _columns=column_names(X),
         _target_names=column_names(y) if data.targets else None,
         _x_rounding=data.x_rounding,

@@ -48,30 +48,15 @@ class Kernels:
 
     def inverse_cholesky(self, gram: Array) -> Array:
         """Upper triangular T with `T' gram T = I`. It is not finite where there is no such T."""
-        return self.semidefinite_cholesky(gram, None)[0]
-
-    def semidefinite_cholesky(self, gram: Array, noise: Array | None) -> tuple[Array, Array]:
-        """`inverse_cholesky`, and the columns whose pivots are lost in the rounding noise.
-
-        Such a column of T holds a null vector. The error of `gram[i, j]` is `√(noise[i] noise[j])`.
-        """
         xp = self.xp
         factor = xp.zeros_like(gram)
-        is_lost = None if noise is None else xp.zeros_like(noise, dtype=xp.bool)
         for j in range(gram.shape[-1]):
             known = factor[..., :j, :j]
             explained = xp.matvec(known.mT, gram[..., :j, j])
-            if is_lost is not None:
-                explained = xp.where(is_lost[..., :j], 0.0, explained)
-            slopes = xp.matvec(known, explained)
-            pivot = gram[..., j, j] - xp.inner(explained, explained)
-            if noise is not None and is_lost is not None:
-                error = noise[..., j] + xp.inner(slopes * noise[..., :j], slopes)
-                is_lost[..., j] = pivot <= 4 * error
-                pivot = xp.where(is_lost[..., j], 1.0, pivot)
-            diagonal = 1 / xp.sqrt(pivot)
-            factor[..., :j, j], factor[..., j, j] = slopes * -diagonal[..., None], diagonal
-        return factor, is_lost
+            diagonal = 1 / xp.sqrt(gram[..., j, j] - xp.inner(explained, explained))
+            factor[..., :j, j] = xp.matvec(known, explained) * -diagonal[..., None]
+            factor[..., j, j] = diagonal
+        return factor
 
     def fuses(self, columns: int) -> bool:
         """Whether `cross_products` of this many columns makes no copy of them."""

@@ -1,6 +1,7 @@
 """The operations that the array API standard lacks, defined on the standard alone."""
 
 import builtins
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -51,6 +52,14 @@ class Operations(Namespace):
         """The default "real floating" or "integral" type on the device of `like`."""
         return self.__array_namespace_info__().default_dtypes(device=self.device(like))[kind]
 
+    def has_float64(self, like: Array) -> builtins.bool:
+        """Whether the device of `like` can work in float64, within `allowing_float64`."""
+        return "float64" in self.__array_namespace_info__().dtypes(device=self.device(like))
+
+    def allowing_float64(self) -> contextlib.AbstractContextManager[Any]:
+        """A context for work in float64, where the caller has turned that type off."""
+        return contextlib.nullcontext()
+
     def to_numpy(self, array: Array) -> Array:
         """The values, in NumPy."""
         return np.from_dlpack(array, device="cpu")
@@ -63,6 +72,11 @@ class Operations(Namespace):
         """The identity matrix with the type, the device and the last extent of an array."""
         return self.eye(like.shape[-1], dtype=like.dtype, device=self.device(like))
 
+    def probes(self, count: int, like: Array) -> Array:
+        """Standard normal numbers of shape `(like.shape[-1], count)`, the same at every call."""
+        numbers = _normal_numbers(like.shape[-1], count).copy()
+        return self.asarray(numbers, dtype=like.dtype, device=self.device(like))
+
     def slice_along(self, array: Array, axis: int, start: Any, size: int) -> Array:
         """`size` entries along an axis. `start` may be the counter of a loop primitive."""
         return array[(slice(None),) * (axis % array.ndim) + (slice(start, start + size), ...)]
@@ -70,6 +84,12 @@ class Operations(Namespace):
     def first_true(self, flags: Array) -> Array:
         """Where the first flag along the last axis is set, or 0; that axis is kept."""
         return self.argmax(self.astype(flags, self.int8), axis=-1, keepdims=True)
+
+    def flagged_columns(self, flags: Array) -> Array:
+        """The positions along the last axis where any flag is set; all of them if it is traced."""
+        if self.is_traced(flags):
+            return self.indices(flags.shape[-1], flags)
+        return self.nonzero(self.any(flags, axis=tuple(range(flags.ndim - 1))))[0]
 
     def sort_codes(self, codes: Array, count: int) -> tuple[Array, Array]:
         """The stable order of codes, and how often each occurs. Those out of range come last."""
@@ -130,3 +150,8 @@ class Operations(Namespace):
     def deviations(self, x: Array, shift: Array) -> Array:
         """The rows of `(..., n, k)`, less `(..., k)`."""
         return x - shift[..., None, :]
+
+
+@functools.lru_cache(maxsize=16)
+def _normal_numbers(*shape: int) -> Array:
+    return np.random.default_rng(0).standard_normal(shape, np.float32)

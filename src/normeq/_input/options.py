@@ -19,7 +19,7 @@ class Keywords(TypedDict, total=False):
     singular: Literal["drop", "minimum_norm"]
     rank_tol: float | None
     cov: Covariance
-    precision: Literal["auto", "extended"]
+    precision: Literal["auto", "fast", "extended"]
 
 
 class Options(NamedTuple):
@@ -60,7 +60,7 @@ def read_options(
         rank_tol=float(rank_tol or 0),
         has_ridge=ridge is not None,
         minimum_norm=choice("singular", singular, "drop", "minimum_norm") != "drop",
-        extended=choice("precision", precision, "auto", "extended") != "auto",
+        precision=choice("precision", precision, "auto", "fast", "extended"),
         cov=_kind_of(cov),
         lags=int(cov.lags) if isinstance(cov, NeweyWest) else 0,
         has_periods=isinstance(cov, NeweyWest) and cov.time is not None,

@@ -87,7 +87,7 @@ def _check_key(name: str, key: Any) -> None:
 
 
 def _moments(options: Options, X: Any, y: Any, w: Any, key: Any) -> Moments:
-    precision: Any = "extended" if options.model.extended else "auto"
+    precision: Any = options.model.precision
     return moments(X, y, weights=w, missing=options.missing, precision=precision)  # type: ignore[arg-type]
 
 

@@ -15,7 +15,8 @@ from .transforms import once, own_rules
 # `python -m benchmarks.tuning` varies each of these.
 ENTRYWISE_COLUMNS = 6  # Up to here, a fit is solved entry by entry...
 MANY_FITS = 1024  # ...if there are enough of them to repay the compiling.
-_LOOPED_ENTRIES = 2**17  # Up to here, a loop beats LAPACK, whose threads then spin for a while.
+_LOOPED_ENTRIES = 2**17  # Up to here, a loop beats LAPACK, whose threads then spin for a while...
+_LOOPED_COLUMNS = 32  # ...if it has no more steps than this.
 _PANEL = 128  # A wide Gram matrix is made from panels, which skips most of its lower half.
 
 
@@ -39,7 +40,7 @@ class JaxKernels(Kernels):
     def inverse_cholesky(self, gram: Array) -> Array:
         k = gram.shape[-1]
         eye = jnp.broadcast_to(jnp.eye(k, dtype=gram.dtype), gram.shape)
-        if gram.size > _LOOPED_ENTRIES:
+        if gram.size > _LOOPED_ENTRIES or k > _LOOPED_COLUMNS:
             lower = lax.linalg.cholesky(gram, symmetrize_input=False)
             return lax.linalg.triangular_solve(lower, eye, left_side=True, lower=True).mT
 

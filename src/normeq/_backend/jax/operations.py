@@ -1,6 +1,7 @@
 """The operations in forms that XLA can fuse and differentiate."""
 
 import builtins
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -54,6 +55,12 @@ class Jax(Backend):
 
     def device(self, array: Array) -> None:
         return None  # An uncommitted array goes where its operands are.
+
+    def has_float64(self, like: Array) -> builtins.bool:
+        return jax.default_backend() in ("cpu", "gpu")
+
+    def allowing_float64(self) -> contextlib.AbstractContextManager[Any]:
+        return jax.enable_x64(True)
 
     def to_numpy(self, array: Array) -> Array:
         if self.is_traced(array):

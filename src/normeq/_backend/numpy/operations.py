@@ -66,6 +66,9 @@ class NumPy(Backend):
     def default_dtype(self, kind: str, like: Array) -> DType:
         return np.dtype(int if kind == "integral" else float)
 
+    def has_float64(self, like: Array) -> builtins.bool:
+        return True
+
     def to_numpy(self, array: Array) -> Array:
         return np.asarray(array)
 

@@ -149,6 +149,14 @@ def matmul(xp: Backend, a: Real, b: Real) -> Real:
     return sliced_product(operator.matmul, slices(xp, a, -1), slices(xp, b, -2))
 
 
+def matvec(xp: Backend, matrix: Real, vector: Real) -> Real:
+    """`xp.matvec`, in double-double if the matrix is."""
+    if not isinstance(matrix, DoubleDouble):
+        return xp.matvec(matrix, vector)
+    parts = slices(xp, matrix, -1), slices(xp, as_double_double(xp, vector), -1)
+    return sliced_product(xp.matvec, *parts)
+
+
 def square_root(xp: Backend, a: Array) -> DoubleDouble:
     """The root of positive floats, by one step of Newton's method."""
     root = xp.sqrt(a)

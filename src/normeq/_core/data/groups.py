@@ -11,6 +11,7 @@ from typing import Any, Self
 from ..._backend import (
     Array,
     Backend,
+    DType,
     Pick,
     Shape,
     all_fits,
@@ -36,6 +37,7 @@ class Groups(RowSource):
     longest: int = static()  # No group has more tiles.
 
     takes_batch_axes = False
+    is_weighted = True
 
     @property
     def dtype(self) -> Any:
@@ -66,6 +68,9 @@ class Groups(RowSource):
 
     def lots(self, xp: Backend) -> tuple[int, int]:
         return len(self.shape) - 2, self.shape[-2]
+
+    def read_as(self, dtype: DType) -> Self:
+        return replace(self, tiles=self.tiles.read_as(dtype))
 
     def take(self, pick: Pick) -> Self:
         if pick is all_fits:

@@ -49,7 +49,8 @@ class Blocking(NamedTuple):
 
 _WHOLE = (math.inf, math.inf)
 PRODUCTS = Blocking(None, only_products=True)
-RESIDUALS = Blocking(None)
+WHITENED = Blocking(None, copies=2)
+SPLIT = Blocking((256, 64), copies=3, by_column=True)
 SEARCH = Blocking((2**14, 2**10), copies=1 / 4, raw=True)  # It also sums the logs of the weights.
 SURVEY = Blocking((2048, 2048))
 SQUARES = Blocking((2048, 256))  # Far within the promise for standard errors.

@@ -104,6 +104,11 @@ class RowSource(Problems):
     takes_batch_axes = True
     """Whether one more leading axis on every array gives more fits, as `jax.vmap` would like."""
 
+    @property
+    @abc.abstractmethod
+    def is_weighted(self) -> bool:
+        """Whether blocks come with weights."""
+
     def middle_row(self, xp: Backend) -> tuple[Array, Array] | None:
         """A typical x and y, if every row counts and so no pass is needed to find one."""
         return None
@@ -111,6 +116,10 @@ class RowSource(Problems):
     def shared_origin(self, xp: Backend, x: Array) -> Array:
         """The origin of each design, or one for all if they are weightings of the same rows."""
         return x
+
+    @abc.abstractmethod
+    def read_as(self, dtype: DType) -> Self:
+        """The same rows, whose blocks come in this float type."""
 
     @property
     @abc.abstractmethod

@@ -38,7 +38,6 @@ class Rows(RowSource):
 
     @property
     def is_weighted(self) -> bool:
-        """Whether blocks come with weights."""
         return self.w is not None or self.drop_x or self.drop_y
 
     @property
@@ -72,6 +71,9 @@ class Rows(RowSource):
     def shared_origin(self, xp: Backend, x: Array) -> Array:
         # A fit whose own rows lie far from this one has more noise, and is judged by that.
         return _middle_row(xp, self.x, self.dtype)[..., None, :] if self.shares_x else x
+
+    def read_as(self, dtype: DType) -> Self:
+        return replace(self, dtype=dtype)
 
     def take(self, pick: Pick) -> Self:
         if pick is all_fits:

@@ -5,8 +5,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..._backend import Array, Backend, Pick, T, tree_map
-from .problems import Problems, RowSource
+from ..._backend import Array, Backend, Pick, T, leaves, tree_map
+from .problems import Problems, RowSource, broadcast
+
+# `python -m benchmarks.tuning` varies each of these.
+_FEW_COLUMNS = 16
+_ROWS_PER_COLUMN = 16
+_LITTLE_DATA = 2**17  # Entries.
 
 
 def tile_by_tile(copies: int = 1) -> Callable[[Callable[..., T]], Callable[..., T]]:
@@ -18,11 +23,12 @@ def tile_by_tile(copies: int = 1) -> Callable[[Callable[..., T]], Callable[..., 
     def decorate(solver: Callable[..., T]) -> Callable[..., T]:
         @functools.wraps(solver)
         def tiled(xp: Backend, problems: Problems, model: Any, ridge: Array | None) -> T:
-            shape, k = problems.shape_with(ridge), problems.k
+            shape, designs, k = problems.shape_with(ridge), problems.design_shape, problems.k
             if math.prod(shape) == 1:
                 return solver(xp, problems, model, ridge)
-            ridges = max(math.prod(shape), 1) // max(math.prod(problems.shape), 1) or 1
-            fits = xp.tuning.solved_elements / (k + 2 + k**2 / problems.sharing) / (copies * ridges)
+            factors = functools.reduce(broadcast, [a.shape for a in leaves(ridge)], designs)
+            entries = max(math.prod(shape), 1) * (k + 2) + math.prod(factors) * k**2
+            fits = xp.tuning.solved_elements / (copies * entries) * math.prod(problems.shape)
 
             def of_tile(pick: Pick) -> T:
                 return solver(xp, problems.take(pick), model, tree_map(pick, ridge))
@@ -32,6 +38,23 @@ def tile_by_tile(copies: int = 1) -> Callable[[Callable[..., T]], Callable[..., 
         return tiled
 
     return decorate
+
+
+def starts_in_float64(xp: Backend, rows: RowSource) -> bool:
+    """Whether a first pass over float32 data in its own type would save too little to be tried.
+
+    So it is for little data. A design that is nearly square is also unlikely to keep the promise.
+    """
+    entries = rows.n * (math.prod(rows.design_shape) * rows.k + math.prod(rows.shape))
+    is_square = rows.k > _FEW_COLUMNS and rows.n < _ROWS_PER_COLUMN * rows.k
+    return is_square or entries <= _LITTLE_DATA
+
+
+def is_worth_compiling(xp: Backend, rows: RowSource) -> bool:
+    """Whether a method that only saves going on to double-double repays any time to compile it."""
+    if not xp.is_traced(leaves(rows)[0]):
+        return True
+    return rows.k > _FEW_COLUMNS or rows.n * (rows.k + rows.sharing) > _LITTLE_DATA
 
 
 def on_small_matrices(xp: Backend, problems: Problems, function: Callable[..., T], *args: Any) -> T:

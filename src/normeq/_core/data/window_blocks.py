@@ -103,6 +103,11 @@ def in_blocks(xp: Backend, windows: WindowRows, a: Array, start: int = 0) -> Arr
     return xp.reshape(a, (*a.shape[:axis], blocks, length, *a.shape[axis + 1 :]))
 
 
+def per_block(xp: Backend, windows: WindowRows, a: Array) -> Array:
+    """A value for each window, or one that they share, with the axes of the blocks."""
+    return xp.expand_dims(a, axis=-2) if a.shape[-2] == 1 else in_blocks(xp, windows, a)
+
+
 def series_in_blocks(xp: Backend, windows: WindowRows, series: Series, start: int = 0) -> Series:
     """The series from row `start` on, as blocks. A row that only stands in has no weight."""
     blocks = tree_map(lambda a: in_blocks(xp, windows, a, start), series)

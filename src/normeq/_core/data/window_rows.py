@@ -8,6 +8,7 @@ from typing import Any, Self
 from ..._backend import (
     Array,
     Backend,
+    DType,
     Pick,
     Shape,
     T,
@@ -38,6 +39,8 @@ class WindowRows(RowSource):
     window: int = static()  # At most n, which makes it expand.
     min_obs: int = static()
 
+    is_weighted = True
+
     @property
     def dtype(self) -> Any:
         return self.series.dtype
@@ -67,6 +70,9 @@ class WindowRows(RowSource):
     def is_expanding(self) -> bool:
         """Whether every window starts at the first row."""
         return self.window >= self.series.n
+
+    def read_as(self, dtype: DType) -> Self:
+        return replace(self, series=self.series.read_as(dtype))
 
     def take(self, pick: Pick) -> Self:
         if pick is all_fits:
@@ -99,20 +105,24 @@ class WindowRows(RowSource):
         work = xp.reshape(xp.cumulative_sum(xp.reshape(work, (-1,))), flags.shape)
         return flags & (work * (self.k + 1 + self.sharing) <= _MOST_RECOMPUTED)
 
-    def recompute(self, xp: Backend, flags: Array, function: Callable[..., T], old: T) -> T:
-        """Replace the flagged results by `function(windows, flags, old)`, a series at a time."""
+    def recompute(
+        self, xp: Backend, flags: Array, function: Callable[..., T], old: T, *per_fit: Any
+    ) -> T:
+        """Replace flagged results by `function(windows, old, flags, *per_fit)`, by series."""
         axis, entries = len(self.shape) - 2, self.window * (self.k + 1 + self.sharing)
         if xp.execution.devices > 1 and math.prod(flags.shape) * entries > _MOST_RECOMPUTED:
             return old  # On several devices every window would be redone, and held at once.
 
         def of_series(pick: Pick, old: T) -> T:
-            series, chosen = self.take(pick), pick(flags)
+            series, chosen, values = self.take(pick), pick(flags), tree_map(pick, per_fit)
             size = math.ceil(
                 _RECOMPUTED_AT_ONCE / entries / math.prod(chosen.shape) * self.series.n
             )
-            return xp.execution.recompute(
-                chosen, lambda at, old: function(series.take(at), at(chosen), old), old, axis, size
-            )
+
+            def of_lot(at: Pick, old: T) -> T:
+                return function(series.take(at), old, at(chosen), *tree_map(at, values))
+
+            return xp.execution.recompute(chosen, of_lot, old, axis, size)
 
         across = max({*range(flags.ndim)} - {axis}, key=lambda i: flags.shape[i])
         if flags.shape[across] == 1:

@@ -56,11 +56,8 @@ def _keeps_relations(
     xp: Backend, model: LinearModel, design: Design, first: Array, slopes: Array
 ) -> Array:
     """`is_estimable`, by the rule above. Only the columns that some fit aliases are looked at."""
-    is_null, null = design.aliased, design.factor  # (..., m) and (..., k, m)
-    columns = every = xp.indices(is_null.shape[-1], null)
-    if not xp.is_traced(is_null):
-        (columns,) = xp.nonzero(xp.any(xp.reshape(is_null, (-1, is_null.shape[-1])), axis=0))
-        is_null, null = (xp.take(a, columns, axis=-1) for a in (is_null, null))
+    columns, every = xp.flagged_columns(design.aliased), xp.indices(slopes.shape[-1], slopes)
+    is_null, null = (xp.take(a, columns, axis=-1) for a in (design.aliased, design.factor))
     diagonal = xp.where(every[:, None] == columns, xp.abs(null), 0.0)
 
     rounding = stored_rounding(xp, model.x_rounding, null)

@@ -16,12 +16,12 @@ from ..arithmetic.guards import positive_or_one, quotient, root, scaled_rows
 from ..arithmetic.rounding import ROUNDING, epsilon
 from ..arithmetic.status import Status, flag, has_failed
 from ..data.problems import Block
-from ..solve.solution import LinearModel, Solution, kept_factor
+from ..solve.solution import LinearModel, Solution, kept_factor, variance_inflation
 from .estimable import is_estimable
 from .meat import Meat
 from .prediction import predict
 from .statistics import df_of_noise, is_only_rounding, rank, where_df_left
-from .whitening import is_term, squared_scale, terms_on_whitened, variance_inflation, with_first
+from .whitening import is_term, squared_scale, terms_on_whitened, with_first
 
 
 class Estimates(NamedTuple, Generic[A]):

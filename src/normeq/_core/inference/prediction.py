@@ -35,10 +35,11 @@ class Score(NamedTuple, Generic[A]):
 
 def lines_alone(s: Solution, *, may_be_aliased: bool) -> Solution:
     """Only what predictions read. Without aliased columns, that leaves no matrix to carry along."""
-    design = replace(s.design, tally=None, root_weight=None, whitened_mean=None, is_accurate=None)
+    unread = dict.fromkeys(("tally", "root_weight", "whitened_mean", "is_accurate", "factor_error"))
+    design = replace(s.design, **unread)
     if not may_be_aliased:
         design = replace(design, aliased=None, factor=None, offset=None, spread=None)
-    unread = dict.fromkeys(("intercept", "unit", "explained", "unexplained", "coef_is_accurate"))
+    unread = dict.fromkeys(("intercept", "unit", "explained", "unexplained", "is_in_range"))
     return replace(s, design=design, **unread)
 
 

@@ -15,7 +15,7 @@ from ..arithmetic.double_double import DoubleDouble, Real, choose, matmul, squar
 from ..arithmetic.guards import positive_or_one
 from ..arithmetic.rounding import epsilon, promise
 from ..data.problems import Block
-from ..solve.solution import LinearModel, Solution, kept_factor
+from ..solve.solution import LinearModel, Solution, kept_factor, variance_inflation
 from .prediction import residuals
 
 Whitened: TypeAlias = tuple[Real, Real, Array]
@@ -105,12 +105,6 @@ def leverage(xp: Backend, u: Array, s: Solution) -> tuple[Array, Array]:
     h = xp.inner(u, u)
     error = promise(xp, h.dtype).coef + epsilon(xp, h) * amplification(xp, s)
     return h, 1 - h > 4 * error[..., None]
-
-
-def variance_inflation(xp: Backend, s: Solution) -> Array:
-    """The variance inflation factors, which are 0 for aliased columns."""
-    standard = kept_factor(xp, s) * s.design.spread[..., None]
-    return xp.inner(standard, standard)
 
 
 def amplification(xp: Backend, s: Solution) -> Array:

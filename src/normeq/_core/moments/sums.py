@@ -18,7 +18,7 @@ from ..data.passes import DOUBLE_DOUBLE, PRODUCTS, SURVEY
 from ..data.problems import Block, RowSource
 from .origin import Origin, Tally, find_origin
 
-_FLOAT32_ROOT_UNIT = 2.0**100  # The root of a sum of such weights is still far from overflow.
+FLOAT32_ROOT_UNIT = 2.0**100  # The root of a sum of such weights is still far from overflow.
 
 
 @record
@@ -96,7 +96,7 @@ def centred(xp: Backend, sums: Sums) -> CentredMoments:
     root_unit = origin.root_unit
     if root_unit.dtype != y_squares.dtype:
         # The slopes do not depend on the scale of the weights, but sigma does.
-        nearest = xp.minimum(xp.maximum(root_unit, 1 / _FLOAT32_ROOT_UNIT), _FLOAT32_ROOT_UNIT)
+        nearest = xp.minimum(xp.maximum(root_unit, 1 / FLOAT32_ROOT_UNIT), FLOAT32_ROOT_UNIT)
         status = xp.maximum(status, flag(xp, ~(nearest == root_unit), Status.INACCURATE))
         root_unit = xp.astype(nearest, y_squares.dtype)
     return CentredMoments(

@@ -5,7 +5,12 @@ of G⁻¹ and b is (β, -1). The entries of E are about √(noise_i noise_j), an
 with the error norm ‖v‖² = Σ noise_i v_i², to first order
 
     a coefficient moves by ‖g‖ ‖b‖,    its variance by ‖g‖²,    and rss by ‖b‖².
+
+The factor T leaves T'GT within about Σ noise_j variance_j of the identity.
 """
+
+import math
+from typing import NamedTuple
 
 from ..._backend import Array, Backend
 from ..arithmetic.double_double import DoubleDouble, rounded
@@ -13,30 +18,51 @@ from ..arithmetic.guards import largest
 from ..arithmetic.rounding import ROUNDING, epsilon, in_range, promise
 from .solution import Equations, LinearModel, Solved
 
-# Bounding a covariance by its two variances saves forming the inverse, but overstates the error
-# of a healthy fit by up to the root of the number of columns. Up to this many, that costs little.
+ROUGHEST_FACTOR = 0.1
+"""Up to this error, a factor tells the rank, and can precondition another pass over the rows."""
+
+# Bounding a covariance by its two variances overstates the error of a healthy fit by up to the root
+# of the number of columns. Up to this many, that costs little.
 _FEW_COLUMNS = 24
+_PROBES = 16  # A norm from this many is under half the true one once in a thousand.
 
 
-def check_accuracy(
-    xp: Backend, eq: Equations, solved: Solved, model: LinearModel
-) -> tuple[Array, Array, Array]:
-    """Whether each fit keeps the promise: in its rank and factor, its coefficients, and its rss."""
+class Accuracy(NamedTuple):
+    """What is known of each fit's errors."""
+
+    factor_error: Array  # See `Design.factor_error`.
+    design_holds: Array  # Whether the rank and the factor keep the promise.
+    coef_holds: Array
+    rss_holds: Array
+    y_in_range: Array  # Or else y is constant, as far as its squares can tell.
+
+
+def check_accuracy(xp: Backend, eq: Equations, solved: Solved, model: LinearModel) -> Accuracy:
+    """Estimate each fit's errors, and hold them against the promise."""
     noise, coef, rss = eq.noise, rounded(solved.coef), xp.abs(rounded(solved.rss))
-    allowed = promise(xp, coef.dtype)
+    allowed, variance_error = (
+        promise(xp, model.result_type(xp, coef)),
+        _variance_error(xp, model, coef),
+    )
     x_squares, y_squares = eq.x_squares, xp.abs(rounded(eq.yy))
-    factor, y_in_range = solved.factor, True
+    factor, y_in_range = solved.factor, in_range(xp, y_squares)
     if isinstance(eq.yy, DoubleDouble):
         factor = xp.where(solved.aliased[..., None, :], 0.0, factor)
-        design_holds = _aliasing_is_certain(xp, eq, solved)
+        rank_holds = xp.all(is_aliasing_certain(xp, eq, solved.factor) | ~solved.aliased, axis=-1)
+        y_is_known = True
     else:
-        clear = _is_clear_of_aliasing(xp, eq, factor) & in_range(xp, x_squares)
-        design_holds, y_in_range = xp.all(clear | solved.aliased, axis=-1), in_range(xp, y_squares)
+        is_clear = in_range(xp, x_squares)
+        if model.has_ridge and not model.has_zero_ridge:  # Only the penalty need be in range.
+            is_clear = is_clear | ((x_squares == 0) & in_range(xp, xp.diagonal(eq.xx)))
+        is_clear = is_clear & is_clear_of_aliasing(xp, eq, factor)
+        rank_holds = xp.all(is_clear | solved.aliased, axis=-1)
+        y_is_known = y_in_range | model.is_widened  # No square of a float32 underflows there.
 
     variance = xp.inner(factor, factor)
+    factor_error = xp.inner(variance, noise.x) + noise.relative_error
     g_norm = _squared_norms_of_inverse(xp, factor, variance, noise.x)
     g_norm = g_norm + noise.relative_error[..., None] * variance  # This and b_norm are squared.
-    design_holds = design_holds & xp.all(g_norm <= 2 * allowed.stderr * variance, axis=-1)
+    design_holds = rank_holds & xp.all(g_norm <= variance_error * variance, axis=-1)
 
     b_norm = xp.inner(coef * noise.x, coef) + noise.y + noise.relative_error * rss
     terms = coef * x_squares * coef  # Standardised slopes, squared, times `y_squares`.
@@ -48,41 +74,66 @@ def check_accuracy(
         g = xp.matvec(factor, solved.whitened_mean)
         variance = 1 / weight + xp.inner(solved.whitened_mean, solved.whitened_mean)
         g_norm = xp.inner(g * noise.x, g) + noise.relative_error * variance
-        design_holds = design_holds & (g_norm <= 2 * allowed.stderr * variance)
+        design_holds = design_holds & (g_norm <= variance_error * variance)
         scale = xp.abs(rounded(eq.y_mean)) + xp.inner(xp.abs(coef), xp.abs(x_mean))
         scale = scale**2 + y_squares / weight
         coef_holds = coef_holds & (g_norm * (b_norm / allowed.coef**2) <= scale)
 
-    rounding = (ROUNDING * epsilon(xp, coef)) ** 2 * (xp.sum(terms, axis=-1) + y_squares)
-    rss_holds = b_norm <= xp.maximum(2 * allowed.stderr * rss, rounding)
+    rss_holds = b_norm <= allowed_rss_error(xp, model, rss, xp.sum(terms, axis=-1) + y_squares)
     if isinstance(eq.yy, DoubleDouble):
         rss_holds = rss_holds | _is_below_rounding(xp, eq, solved.aliased)
-    return design_holds, design_holds & coef_holds & y_in_range, rss_holds
+    is_usable = design_holds | (rank_holds & (factor_error < ROUGHEST_FACTOR))
+    return Accuracy(
+        factor_error=xp.where(is_usable, factor_error, math.inf),
+        design_holds=design_holds,
+        coef_holds=design_holds & coef_holds & y_is_known,
+        rss_holds=rss_holds,
+        y_in_range=y_in_range | (y_squares == 0),
+    )
+
+
+def allowed_rss_error(xp: Backend, model: LinearModel, rss: Array, squares: Array) -> Array:
+    """The promise for `rss`, down to the rounding of terms that have this sum of squares."""
+    dtype = model.result_type(xp, rss)
+    rounding = (ROUNDING * float(xp.finfo(dtype).eps)) ** 2 * squares
+    return xp.maximum(2 * promise(xp, dtype).stderr * rss, rounding)
+
+
+def is_clear_of_aliasing(xp: Backend, eq: Equations, factor: Array) -> Array:
+    """Whether each column passes the test in `elimination`, with room for the factor's error."""
+    room = 1 - ROUGHEST_FACTOR
+    is_clear = xp.matvec(xp.abs(factor).mT, xp.sqrt(eq.rounding_squares)) < room
+    if eq.tolerated is not None:
+        return is_clear & (xp.diagonal(factor) ** 2 * eq.tolerated < room)
+    return is_clear
+
+
+def is_aliasing_certain(xp: Backend, eq: Equations, null: Array, left: Array | float = 0) -> Array:
+    """For each null vector, whether the sum of squares that it leaves is below the rule's floor.
+
+    `left` is that sum as it was computed. The noise in it must not be what makes it so small.
+    """
+    relations = xp.abs(null).mT
+    floor = xp.matvec(relations, xp.sqrt(eq.rounding_squares)) ** 2
+    floor = floor if eq.tolerated is None else xp.maximum(floor, eq.tolerated)
+    return left + xp.matvec(relations**2, eq.noise.x) <= floor
+
+
+def _variance_error(xp: Backend, model: LinearModel, like: Array) -> float:
+    """The relative error that the factor may give a variance."""
+    allowed = promise(xp, model.result_type(xp, like))
+    # A ridge has no standard errors. Its factor serves the correction, which squares this error.
+    is_penalised = model.has_ridge and not (model.has_zero_ridge or model.minimum_norm)
+    return math.sqrt(allowed.coef) if is_penalised else 2 * allowed.stderr
 
 
 def _squared_norms_of_inverse(xp: Backend, factor: Array, variance: Array, noise: Array) -> Array:
     """The squared error norm of each row of the inverse of G."""
     if factor.shape[-1] <= _FEW_COLUMNS:
         return variance * xp.inner(variance, noise)[..., None]
-    inverse = xp.gram(factor.mT)
-    return xp.inner(inverse * noise[..., None, :], inverse)
-
-
-def _is_clear_of_aliasing(xp: Backend, eq: Equations, factor: Array) -> Array:
-    """Whether each column passes the test in `by_elimination` with room to spare."""
-    # The square of a sum of k terms is at most k times the sum of their squares.
-    is_clear = factor.shape[-1] * xp.matvec((factor * factor).mT, eq.rounding_squares) < 0.99
-    if eq.tolerated is not None:
-        return is_clear & (xp.diagonal(factor) ** 2 * eq.tolerated < 0.99)
-    return is_clear
-
-
-def _aliasing_is_certain(xp: Backend, eq: Equations, solved: Solved) -> Array:
-    """Whether the noise is too small to have made a column look aliased."""
-    relations = xp.abs(solved.factor).mT
-    floor = xp.matvec(relations, xp.sqrt(eq.rounding_squares)) ** 2
-    floor = floor if eq.tolerated is None else xp.maximum(floor, eq.tolerated)
-    return xp.all(~solved.aliased | (xp.matvec(relations**2, eq.noise.x) <= floor), axis=-1)
+    # The mean square of g'p, over random vectors p, takes k² steps where the inverse takes k³.
+    responses = factor @ (factor.mT @ (xp.sqrt(noise)[..., None] * xp.probes(_PROBES, noise)))
+    return xp.inner(responses, responses) / _PROBES
 
 
 def _is_below_rounding(xp: Backend, eq: Equations, aliased: Array) -> Array:

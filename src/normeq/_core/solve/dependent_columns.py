@@ -1,69 +1,117 @@
-"""Columns that plainly depend on earlier ones, found without double-double.
+"""Columns that plainly depend on earlier ones, found by matrix products in working precision.
 
-A dummy-variable trap or a constant column is ordinary input. The Gram matrix can only make such a
-column suspect, as it squares what is left of it. So with v the suspect column's null vector, a pass
-over the rows measures |Xv| itself, and the column is aliased if
+A dummy-variable trap or a constant column is ordinary input, and it makes Cholesky's method fail.
+With a shift S on the diagonal that is a little more than the rounding, G + S can always be
+factored, and a dependent column shows as one whose pivot is mostly shift. The other columns are
+then factored alone, and each suspect is regressed on those before it to give a null vector v.
 
-    |Xv| ≤ Σ rounding_j |x_j| |v_j| / 2.
+The column is aliased if the rule of `elimination` holds beyond doubt:
 
-That is the rule of `elimination`, with room for the rounding of this pass.
+    |Xv| ≤ Σ rounding_j |x_j| |v_j|.
+
+The Gram matrix squares |Xv|, so it can tell only if it has more digits than the data. Otherwise a
+pass over the rows measures |Xv| itself.
 """
 
+import math
 from dataclasses import replace
 
-from ..._backend import Array, Backend
-from ..arithmetic.rounding import in_range, promise
+from ..._backend import Array, Backend, tree_map
+from ..arithmetic.rounding import in_range
 from ..arithmetic.status import Status, flag
-from ..data.passes import RESIDUALS
+from ..data.passes import WHITENED
 from ..data.problems import Block, RowSource
 from ..moments.sums import Sums, centred, relative_weights
+from .accuracy import is_aliasing_certain, is_clear_of_aliasing
 from .minimum_norm import needs_pivoting
-from .normal_equations import assemble, by_cholesky, normal_equations
+from .normal_equations import assemble, normal_equations, with_factor
 from .refinement import regress_residuals
-from .solution import LinearModel, Solution
+from .solution import Design, Equations, LinearModel, Solution
 
 
 def drop_dependent_columns(
     xp: Backend, rows: RowSource, old: Solution, model: LinearModel, sums: Sums
 ) -> Solution:
     """The fits with their suspect columns aliased; `INACCURATE` unless that is beyond doubt."""
-    moments = centred(xp, sums)
-    equations = normal_equations(xp, moments, model)
-    factor, suspect = xp.kernels.semidefinite_cholesky(equations.xx, equations.noise.x)
-    (columns,) = xp.nonzero(xp.any(suspect, axis=tuple(range(suspect.ndim - 1))))
-    if not columns.shape[0]:
+    equations = normal_equations(xp, centred(xp, sums), model)
+    suspect = _suspects(xp, equations)
+    if not xp.may_be_any(suspect):
         return old
-    s = assemble(xp, equations, by_cholesky(xp, equations, suspect), model, None)
-    design, index, weight = s.design, xp.indices(rows.k, columns), moments.weight[..., None]
-    null = xp.take(factor, columns, axis=-1)
-    per_fit = design.shift, moments.root_unit, null
-    size, total, moment, squares = rows.accumulate(xp, RESIDUALS, _null_sums, *per_fit)
+    factor = masked_factor(xp, equations.xx, suspect)
+    s = assemble(xp, equations, with_factor(xp, equations, factor, suspect), model, None)
 
-    # The null vectors are inexact, so regress what they leave on the earlier columns once more.
-    root_weight = xp.sqrt(weight)[..., None]
-    whitening = (factor * root_weight)[..., None, :, :], design.offset[..., None, :]
-    mean = total / weight if model.has_intercept else xp.zeros_like(total)
-    means = mean, moment / weight[..., None], squares / weight
-    is_earlier = ~suspect[..., None, :] & (index < columns[:, None])
-    effects, left = regress_residuals(xp, *whitening, means, is_earlier)
-    null = null - (factor * root_weight) @ effects.mT
+    # Only the columns that some fit suspects get a null vector: (..., k, m).
+    index, columns = xp.indices(rows.k, factor), xp.flagged_columns(suspect)
+    is_earlier, is_own = index[:, None] < columns, index[:, None] == columns
+    effects = xp.where(is_earlier, factor.mT @ xp.take(equations.xx, columns, axis=-1), 0.0)
+    null = xp.astype(is_own, factor.dtype) - factor @ effects
+    if model.is_widened:
+        left = xp.take(xp.diagonal(equations.xx), columns, axis=-1) - xp.inner(
+            effects.mT, effects.mT
+        )
+        tolerated = tree_map(lambda a: xp.take(a, columns, axis=-1), equations.tolerated)
+        is_small = is_aliasing_certain(xp, replace(equations, tolerated=tolerated), null, left)
+    else:
+        null, is_small = _measured(xp, rows, equations, s.design, model, null, columns)
 
-    floor = xp.matvec(xp.abs(null).mT, xp.sqrt(equations.rounding_squares)) / 2
-    is_small = left * weight + squares * promise(xp, rows.dtype).stderr <= floor**2
-    is_small = is_small & in_range(xp, xp.take(equations.stored, columns, axis=-1))
-    is_settled = (size == 0) | is_small | ~xp.take(suspect, columns, axis=-1)
-    is_sure = design.is_accurate & xp.all(is_settled, axis=-1)
+    is_sure = xp.all(is_small | ~xp.take(suspect, columns, axis=-1), axis=-1)
     if model.minimum_norm:
-        is_sure = is_sure & ~needs_pivoting(xp, design)
-
-    nulls = null @ xp.astype(columns[:, None] == index, rows.dtype)
-    factor = xp.where(suspect[..., None, :], nulls, design.factor)
-    return replace(
-        s,
-        design=replace(design, factor=factor, is_accurate=is_sure),
-        coef_is_accurate=s.coef_is_accurate & is_sure,
-        status=xp.maximum(s.status, flag(xp, ~is_sure, Status.INACCURATE)),
+        is_sure = is_sure & ~needs_pivoting(xp, s.design, model.result_type(xp, factor))
+    place = xp.argmax(xp.astype(is_own, xp.int8), axis=-1)
+    design = replace(
+        s.design,
+        factor=xp.where(suspect[..., None, :], xp.take(null, place, axis=-1), s.design.factor),
+        is_accurate=s.design.is_accurate & is_sure,
+        factor_error=xp.where(is_sure, s.design.factor_error, math.inf),
     )
+    status = xp.maximum(s.status, flag(xp, ~is_sure, Status.INACCURATE))
+    return replace(s, design=design, status=status)
+
+
+def masked_factor(xp: Backend, gram: Array, is_left_out: Array) -> Array:
+    """The factor of the Gram matrix without some rows and columns, and zeros in their place."""
+    is_out = is_left_out[..., None] | is_left_out[..., None, :]
+    factor = xp.kernels.inverse_cholesky(xp.where(is_out, xp.identity(gram), gram))
+    return xp.where(is_out, 0.0, factor)
+
+
+def _suspects(xp: Backend, equations: Equations) -> Array:
+    """The columns whose pivots are lost in the noise, or fail the rule for rank."""
+    # A k × k matrix of unrelated errors has a norm of about √k times theirs.
+    shift = (1 + math.sqrt(equations.xx.shape[-1])) * equations.noise.x + equations.rounding_squares
+    shift = xp.where(shift > 0, shift, 1.0)
+    factor = xp.kernels.inverse_cholesky(equations.xx + xp.identity(shift) * shift[..., None])
+    is_lost = xp.matvec((factor * factor).mT, shift) > 1 / 4
+    return is_lost | ~is_clear_of_aliasing(xp, equations, factor)
+
+
+def _measured(
+    xp: Backend,
+    rows: RowSource,
+    equations: Equations,
+    design: Design,
+    model: LinearModel,
+    null: Array,
+    columns: Array,
+) -> tuple[Array, Array]:
+    """The null vectors of these columns, corrected on the rows, and whether they pass the rule."""
+    weight = equations.moments.weight[..., None]
+    per_fit = design.shift, equations.moments.root_unit, null
+    size, total, moment, squares = rows.accumulate(xp, WHITENED, _null_sums, *per_fit)
+    mean = total / weight * float(model.has_intercept)
+    means = mean, moment / weight[..., None], squares / weight
+    whitening = design.factor[..., None, :, :], design.offset[..., None, :]
+    is_earlier = xp.indices(rows.k, columns) < columns[:, None]
+    effects, left = regress_residuals(xp, *whitening, means, is_earlier)
+    null = null - design.factor @ effects.mT
+
+    # Half the floor leaves room for the rounding of this pass.
+    floor = xp.matvec(xp.abs(null).mT, xp.sqrt(equations.rounding_squares)) ** 2 / 4
+    if equations.tolerated is not None:
+        floor = xp.maximum(floor, xp.take(equations.tolerated, columns, axis=-1) / 4)
+    is_small = left * weight + squares * design.factor_error[..., None] <= floor
+    is_small = is_small & in_range(xp, xp.take(equations.stored, columns, axis=-1))
+    return null, is_small | (size == 0)
 
 
 def _null_sums(

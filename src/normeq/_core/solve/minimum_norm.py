@@ -11,7 +11,7 @@ The norm is in the caller's units, so N is not rescaled. Pivoting keeps its entr
 import math
 from dataclasses import replace
 
-from ..._backend import Array, Backend, compiled
+from ..._backend import Array, Backend, DType, compiled
 from ..arithmetic.guards import scaled_rows
 from ..arithmetic.rounding import epsilon, promise
 from ..arithmetic.status import Status, flag, has_failed
@@ -24,7 +24,7 @@ def project_to_minimum_norm(xp: Backend, s: Solution) -> Solution:
     return _projected(xp, s) if s.coef.shape[-1] and xp.may_be_any(s.design.aliased) else s
 
 
-def needs_pivoting(xp: Backend, design: Design) -> Array:
+def needs_pivoting(xp: Backend, design: Design, dtype: DType) -> Array:
     """Whether an aliased column is so much larger than a kept one that N may be too inexact.
 
     Rounding gives the aliased column a slope of eps times their ratio on the small column, whose
@@ -32,8 +32,7 @@ def needs_pivoting(xp: Backend, design: Design) -> Array:
     """
     largest = xp.max(xp.where(design.aliased, design.spread, 0.0), axis=-1)
     least = xp.min(xp.where(design.aliased, math.inf, design.spread), axis=-1)
-    eps = epsilon(xp, largest)
-    return 4 * eps * (largest / least) ** 2 > promise(xp, largest.dtype).coef
+    return 4 * float(xp.finfo(dtype).eps) * (largest / least) ** 2 > promise(xp, dtype).coef
 
 
 @compiled

@@ -39,7 +39,7 @@ def solve_moments(
         units = moments.units.x if model.minimum_norm and moments.units else None
         solved = by_elimination(xp, equations, units)
     else:
-        solved = by_cholesky(xp, equations, aliased=None)
+        solved = by_cholesky(xp, equations)
     if ridge is not None:  # What was minimised includes the penalty, and `rss` does not.
         cost = dot(xp, solved.coef * penalty, solved.coef)
         solved = replace(solved, explained=solved.explained + rounded(cost), rss=solved.rss - cost)
@@ -67,15 +67,15 @@ def normal_equations(xp: Backend, m: CentredMoments, model: LinearModel) -> Equa
     return Equations(xx, xy, yy, x_mean, y_mean, x_squares, stored, rounding, tolerated, noise, m)
 
 
-def by_cholesky(xp: Backend, equations: Equations, aliased: Array | None) -> Solved:
-    """Solve in working precision, supposing that these columns are aliased, or none."""
-    if aliased is None:
-        factor = xp.kernels.inverse_cholesky(equations.xx)
-        aliased = xp.zeros(factor.shape[:-1], dtype=xp.bool, device=xp.device(factor))
-    else:
-        is_out = aliased[..., None] | aliased[..., None, :]
-        kept = xp.where(is_out, xp.identity(equations.xx), equations.xx)
-        factor = xp.where(is_out, 0.0, xp.kernels.inverse_cholesky(kept))
+def by_cholesky(xp: Backend, equations: Equations) -> Solved:
+    """Solve in working precision, supposing that no column is aliased."""
+    factor = xp.kernels.inverse_cholesky(equations.xx)
+    aliased = xp.zeros(factor.shape[:-1], dtype=xp.bool, device=xp.device(factor))
+    return with_factor(xp, equations, factor, aliased)
+
+
+def with_factor(xp: Backend, equations: Equations, factor: Array, aliased: Array) -> Solved:
+    """Solve, given the factor T. Its rows and columns are 0 for the columns that are aliased."""
     effects = xp.matvec(factor.mT, equations.xy)
     explained = xp.inner(effects, effects)
     coef = xp.matvec(factor, effects)
@@ -119,7 +119,8 @@ def assemble(
     xp: Backend, equations: Equations, solved: Solved, model: LinearModel, ridge: Array | None
 ) -> Solution:
     """The fitted lines with their status, in the units of the moments."""
-    design_holds, coef_holds, rss_holds = check_accuracy(xp, equations, solved, model)
+    checked = check_accuracy(xp, equations, solved, model)
+    design_holds = checked.design_holds
     moments = equations.moments
     weight, coef, rss = rounded(moments.weight), rounded(solved.coef), rounded(solved.rss)
     n_aliased, data_status = xp.count_nonzero(solved.aliased, axis=-1), moments.status
@@ -128,8 +129,10 @@ def assemble(
         interpolates = interpolates & (ridge == 0)
         is_bad = ~((ridge >= 0) & (ridge < math.inf))
         data_status = xp.maximum(data_status, flag(xp, is_bad, Status.BAD_WEIGHTS))
-    accurate = coef_holds & (rss_holds | interpolates)
-    rss = xp.where(interpolates | (rss < 0), 0.0, rss)
+    accurate = checked.coef_holds & (checked.rss_holds | interpolates)
+    is_exact = interpolates | (rss < 0)
+    explained = xp.where(is_exact, rounded(equations.yy), solved.explained)
+    rss = xp.where(is_exact, 0.0, rss)
     status = xp.maximum(
         flag(xp, n_aliased > 0, Status.RANK_DEFICIENT), flag(xp, ~accurate, Status.INACCURATE)
     )
@@ -157,6 +160,7 @@ def assemble(
         factor=solved.factor * root_weight[..., None, None],
         whitened_mean=solved.whitened_mean * root_weight[..., None],
         is_accurate=design_holds,
+        factor_error=per_design(checked.factor_error),
     )
     return Solution(
         design=design,
@@ -165,9 +169,9 @@ def assemble(
         y_shift=xp.broadcast_to(y_shift, rss.shape),
         centred_intercept=at_shift,
         unit=xp.ones_like(rss),
-        explained=xp.abs(solved.explained) / weight,
+        explained=xp.abs(explained) / weight,
         unexplained=rss / weight,
-        coef_is_accurate=coef_holds & (data_status < Status.INACCURATE.value),
+        is_in_range=checked.y_in_range & (data_status == 0),
         status=xp.maximum(status, data_status),
     )
 
@@ -200,6 +204,5 @@ def _in_units(xp: Backend, s: Solution, units: Units) -> Solution:
         y_shift=s.y_shift * units.y,
         centred_intercept=s.centred_intercept * units.y,
         unit=s.unit * units.y,
-        coef_is_accurate=s.coef_is_accurate & ~is_out_of_range,
         status=xp.maximum(s.status, flag(xp, is_out_of_range, Status.INACCURATE)),
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..._backend import Array, Backend, record, static
+from ..._backend import Array, Backend, DType, record, static
 from ..arithmetic.double_double import Real
 from ..arithmetic.rounding import PerColumn
 from ..moments.origin import Tally
@@ -16,8 +16,10 @@ class LinearModel:
     has_intercept: bool = static(default=True)
     rank_tol: PerColumn = static(default=0.0)
     has_ridge: bool = static(default=False)
+    has_zero_ridge: bool = static(default=False)  # Whether some fit's ridge is known to be 0.
     minimum_norm: bool = static(default=False)
-    extended: bool = static(default=False)
+    precision: str = static(default="auto")  # Or "fast" or "extended".
+    is_widened: bool = static(default=False)  # Whether float32 data is being fitted in float64.
     cov: str = static(default="classical")  # Or "HC0" to "HC3", "cluster" or "Newey-West".
     lags: int = static(default=0)
     has_periods: bool = static(default=False)  # Whether Newey-West was given each row's time.
@@ -30,6 +32,10 @@ class LinearModel:
     def has_inference(self) -> bool:
         """A ridge biases the slopes, and the data does not determine those of minimum norm."""
         return not (self.has_ridge or self.minimum_norm)
+
+    def result_type(self, xp: Backend, like: Array) -> DType:
+        """The float type whose promise applies, to work that is in the type of `like`."""
+        return xp.float32 if self.is_widened else like.dtype
 
 
 @record
@@ -78,9 +84,13 @@ class Design:
     factor: Array
     """(..., k, k), upper triangular unless it was pivoted for a minimum norm. The columns of
     `(x - mean) @ factor` are uncorrelated, with a mean square of 1, or, where aliased, zero up to
-    rounding. With a ridge it factors the penalised equations, and does not whiten x."""
+    rounding. With a ridge it factors the penalised equations, and does not whiten x. The dual has
+    none."""
     whitened_mean: Array  # (..., k): `mean @ factor`, before that could cancel; 0 where aliased
-    is_accurate: Array
+    is_accurate: Array  # Whether the rank and the factor keep the promise.
+    factor_error: Array
+    """About how far from the identity the factor leaves the Gram matrix. It is infinite where the
+    rank is in doubt, or the factor is too rough to be improved on."""
 
     def about_mean(self, first: Array, slopes: Array) -> Array:
         """The rows `(..., q, k)`, each less its entry of `first`, `(..., q)`, times the mean."""
@@ -103,7 +113,7 @@ class Solution:
     unit: Array  # A power of two that keeps the next two in range.
     explained: Array  # The mean square of y about its mean, less the next; over `unit**2`.
     unexplained: Array  # The mean square of the residuals, over `unit**2`.
-    coef_is_accurate: Array
+    is_in_range: Array  # Whether y and the weights are such that working precision can hold them.
     status: Array
     is_withheld: Array | None = None
     """(..., k + 1): terms to report as NaN. A frame's group that lacks a base level has some."""
@@ -123,7 +133,14 @@ class Solution:
 
 def kept_factor(xp: Backend, s: Solution) -> Array:
     """`Design.factor`, with zeros for the aliased columns."""
-    return xp.where(s.design.aliased[..., None, :], 0.0, s.design.factor)
+    aliased, factor = s.design.aliased[..., None, :], s.design.factor
+    return xp.where(aliased, 0.0, factor) if xp.may_be_any(aliased) else factor
+
+
+def variance_inflation(xp: Backend, s: Solution) -> Array:
+    """The variance inflation factors, which are 0 for aliased columns."""
+    standard = kept_factor(xp, s) * s.design.spread[..., None]
+    return xp.inner(standard, standard)
 
 
 def mean_penalty(xp: Backend, design: Design, ridge: Array) -> Array:

@@ -4,11 +4,15 @@ The normal equations X'X β = X'y square the condition number of X. So the error
 estimated, and only a fit that may miss the promise goes on to the next of these methods.
 
 1. Sum X'X and X'y in working precision, and solve by Cholesky's method.
-2. If a pivot was lost, confirm on the rows that its column depends on earlier ones.
-3. If only the residual sum of squares cancelled, refine the solution against the rows.
-4. Sum and solve in double-double.
+2. If a pivot was lost, set aside the columns that depend on earlier ones.
+3. If the factor is too rough, sum again in whitened coordinates.
+4. Correct the solution against the rows.
+5. Sum and solve in double-double.
+
+For float32 data, methods 1 and 2 in float64 do the work of 3 and 4, and cost less.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -17,36 +21,51 @@ from ..._backend import Array, Backend, compiled
 from ..arithmetic.status import Status
 from ..data.passes import DOUBLE_DOUBLE_COPIES
 from ..data.problems import Problems, RowSource, where_fits
-from ..data.schedule import on_small_matrices, recompute_flagged, tile_by_tile
+from ..data.schedule import (
+    is_worth_compiling,
+    on_small_matrices,
+    recompute_flagged,
+    starts_in_float64,
+    tile_by_tile,
+)
 from ..moments.sums import double_double_sums, product_sums
 from .dependent_columns import drop_dependent_columns
 from .normal_equations import solve_sums
 from .refinement import refine
+from .rewhitening import rewhiten
 from .solution import LinearModel, Solution
+from .widening import can_widen, in_float64
 
 
 def solve_rows(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None) -> Solution:
     """Fit every model in `rows`, with each ridge."""
-    if model.extended:
+    if model.precision == "extended":
         return compiled(solve_in_double_double)(xp, rows, model, ridge)
-    solution = _solve_in_working_precision(xp, rows, model, ridge)
-    if xp.may_be_any(compiled(is_inaccurate)(xp, solution)):
-        solution = _retry_inaccurate(xp, rows, solution, model, ridge)
-    return solution
+    s = compiled(_first_pass)(xp, rows, model, ridge)
+    if model.precision == "auto" and xp.may_be_any(compiled(is_inaccurate)(xp, s)):
+        s = _retry_inaccurate(xp, rows, s, model, ridge)
+    return s
 
 
-@compiled
+def _first_pass(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None) -> Solution:
+    if model.precision == "auto" and can_widen(xp, rows) and starts_in_float64(xp, rows):
+        return in_float64(xp, solve_in_working_precision, rows, model, ridge)
+    return solve_in_working_precision(xp, rows, model, ridge)
+
+
 @tile_by_tile()
-def _solve_in_working_precision(
+def solve_in_working_precision(
     xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None
 ) -> Solution:
-    """Methods 1 and 2. The work of the second depends on the values, so tracing skips it."""
+    """Methods 1 and 2."""
     sums = product_sums(xp, rows)
     s = on_small_matrices(xp, rows, solve_sums, sums, model, ridge)
-    if ridge is not None or xp.is_traced(s.status) or not xp.may_be_any(~s.design.is_accurate):
+    if ridge is not None or model.precision == "fast" or not is_worth_compiling(xp, rows):
+        return s
+    if not xp.may_be_any(is_lost := s.design.factor_error == math.inf):
         return s
     # Flag by the design alone, so that all the tiles that share one alias the same columns.
-    flags = ~s.design.is_accurate & xp.all(xp.isfinite(s.design.spread), axis=-1)
+    flags = is_lost & xp.all(xp.isfinite(s.design.spread), axis=-1)
     return improve(xp, rows, flags, drop_dependent_columns, s, model, sums)
 
 
@@ -58,18 +77,33 @@ def _retry_inaccurate(xp: Backend, rows: RowSource, s: Solution, *args: Any) -> 
 def _retry_lot(
     xp: Backend, rows: RowSource, s: Solution, model: LinearModel, ridge: Array | None
 ) -> Solution:
-    """Methods 3 and 4, for one lot of the fits that are in doubt."""
-    only_rss = is_inaccurate(xp, s) & s.coef_is_accurate
-    s = improve(xp, rows, only_rss, refine, s, model, ridge, is_one_lot=True)
-    anew = ignoring_old(solve_in_double_double)
-    return improve(xp, rows, is_inaccurate(xp, s), anew, s, model, ridge, is_one_lot=True)
+    """Methods 3 to 5, for one lot of the fits that are in doubt."""
+
+    def tried(method: Callable[..., Solution], s: Solution, where: Array | bool = True) -> Solution:
+        flags = is_inaccurate(xp, s) & where
+        return improve(xp, rows, flags, method, s, model, ridge, is_one_lot=True)
+
+    def is_usable(s: Solution) -> Array:
+        return s.is_in_range & (s.design.factor_error < math.inf)
+
+    if not can_widen(xp, rows):
+        if is_worth_compiling(xp, rows):
+            s = tried(rewhiten, s, is_usable(s) & ~s.design.is_accurate)
+        s = tried(refine, s, is_usable(s) & s.design.is_accurate)
+    elif not starts_in_float64(xp, rows):
+        s = tried(ignoring_old(_solve_in_float64), s)
+    return tried(ignoring_old(solve_in_double_double), s)
+
+
+def _solve_in_float64(xp: Backend, *problem: Any) -> Solution:
+    return in_float64(xp, solve_in_working_precision, *problem)
 
 
 @tile_by_tile(DOUBLE_DOUBLE_COPIES)
 def solve_in_double_double(
     xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None
 ) -> Solution:
-    """Method 4: sum and solve in double-double."""
+    """Method 5: sum and solve in double-double."""
     return solve_sums(xp, double_double_sums(xp, rows), model, ridge)
 
 

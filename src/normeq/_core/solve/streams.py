@@ -20,10 +20,12 @@ from .solver import is_inaccurate
 
 def mergeable_moments(xp: Backend, rows: Rows, model: LinearModel) -> CentredMoments:
     """The moments of one chunk, accurate enough to be merged with any others."""
-    if model.extended:
+    if model.precision == "extended":
         return compiled(_double_double_moments)(xp, rows)
     moments, in_doubt = _working_moments(xp, rows)
-    return _sum_again(xp, rows, moments, in_doubt) if xp.may_be_any(in_doubt) else moments
+    if model.precision == "fast" or not xp.may_be_any(in_doubt):
+        return moments
+    return _sum_again(xp, rows, moments, in_doubt)
 
 
 def solve_merged(
@@ -31,7 +33,9 @@ def solve_merged(
 ) -> Solution:
     """Solve in working precision if that keeps the promise for all, or else in double-double."""
     s, in_doubt = _solve_rounded(xp, m, model, ridge)
-    return _solve_again(xp, s, in_doubt, m, model, ridge) if xp.may_be_any(in_doubt) else s
+    if model.precision == "fast" or not xp.may_be_any(in_doubt):
+        return s
+    return _solve_again(xp, s, in_doubt, m, model, ridge)
 
 
 @compiled
@@ -62,7 +66,7 @@ def _solve_rounded(
     x, y = noise.x + error * xp.diagonal(m.xx), noise.y + error * m.yy
     m = replace(m, noise=RoundingNoise(x, y, noise.relative_error + error))
     s = solve_moments(xp, m, model, ridge)
-    return s, xp.any(is_inaccurate(xp, s)) | model.extended
+    return s, xp.any(is_inaccurate(xp, s)) | (model.precision == "extended")
 
 
 @compiled

@@ -7,15 +7,16 @@ As in `solver`, each window takes the first of these methods that keeps the prom
 3. A pass over the window's rows in double-double, as `fit` would make. This costs its length.
 """
 
+import functools
 from dataclasses import replace
 from typing import Any
 
-from ..._backend import Array, Backend, compiled
+from ..._backend import Array, Backend, compiled, tree_map
 from ..arithmetic.status import Status, flag
 from ..data.passes import DOUBLE_DOUBLE_COPIES
 from ..data.problems import where_fits
 from ..data.schedule import on_small_matrices, tile_by_tile
-from ..data.window_blocks import in_series, series_of
+from ..data.window_blocks import in_series, per_block, series_of
 from ..data.window_rows import WindowRows
 from ..moments.windows import Windows, window_sums, windows_of
 from .normal_equations import solve_sums
@@ -28,13 +29,13 @@ def solve_windows(
 ) -> Solution:
     """Fit every window in `rows`, with each ridge."""
     windows = windows_of(xp, rows)
-    block_ridge = None if ridge is None else xp.reshape(ridge, (*ridge.shape, 1))
-    solver = _in_double_double if model.extended else _in_working_precision
+    block_ridge = tree_map(functools.partial(per_block, xp, rows), ridge)
+    solver = _in_double_double if model.precision == "extended" else _in_working_precision
     s = compiled(solver)(xp, windows, model, block_ridge)
-    if not model.extended and xp.may_be_any(compiled(is_inaccurate)(xp, s)):
+    if model.precision == "auto" and xp.may_be_any(compiled(is_inaccurate)(xp, s)):
         s = _retry_inaccurate(xp, windows, s, model, block_ridge)
     s = compiled(in_series)(xp, s, rows)
-    if xp.may_be_any(compiled(_may_have_unsuitable_sums)(xp, s)):
+    if model.precision != "fast" and xp.may_be_any(compiled(_may_have_unsuitable_sums)(xp, s)):
         flags = _to_refit(xp, rows, s)
         s = _refit(xp, rows, flags, s, model, ridge) if xp.may_be_any(flags) else s
     return s
@@ -68,17 +69,24 @@ def _to_refit(xp: Backend, rows: WindowRows, s: Solution) -> Array:
     is_finite = xp.all(xp.isfinite(series.x), axis=-1) & xp.isfinite(series.y)
     is_finite = is_finite if series.w is None else is_finite & xp.isfinite(series.w)
     flags = _may_have_unsuitable_sums(xp, s) & (rows.count(xp, ~is_finite) == 0)
-    shared = tuple(i for i, extent in enumerate(rows.design_shape) if extent == 1)
+    shared = tuple(i for i, extent in enumerate(s.design.count.shape) if extent == 1)
     return rows.affordable(xp, xp.any(flags, axis=shared, keepdims=True) if shared else flags)
 
 
 @compiled
-def _refit(xp: Backend, rows: WindowRows, flags: Array, s: Solution, *args: Any) -> Solution:
-    def from_rows(some: WindowRows, flags: Array, old: Solution) -> Solution:
-        new = solve_in_double_double(xp, some, *args)
+def _refit(
+    xp: Backend,
+    rows: WindowRows,
+    flags: Array,
+    s: Solution,
+    model: LinearModel,
+    ridge: Array | None,
+) -> Solution:
+    def from_rows(some: WindowRows, old: Solution, flags: Array, ridge: Array | None) -> Solution:
+        new = solve_in_double_double(xp, some, model, ridge)
         too_few = flag(xp, old.status == Status.TOO_FEW_ROWS.value, Status.TOO_FEW_ROWS)
         design = replace(new.design, tally=old.design.tally)
         new = replace(new, design=design, status=xp.maximum(new.status, too_few))
         return where_fits(xp, flags, new, old)
 
-    return rows.recompute(xp, flags, from_rows, s)
+    return rows.recompute(xp, flags, from_rows, s, ridge)
