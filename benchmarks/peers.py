@@ -84,6 +84,26 @@ def jax_lstsq(a, b):
     return a.__array_namespace__().linalg.lstsq(a, b)[0].T
 
 
+def least_norm(X, y):
+    """The intercept and the slopes from `lstsq`. A column of ones would count in the norm."""
+    x_mean, y_mean = X.mean(axis=0), y.mean(axis=0)
+    coef = jax_lstsq(X - x_mean, y - y_mean)
+    return y_mean - coef @ x_mean, coef
+
+
+def cholesky_ridge(X, y, ridge):
+    """A ridge as it is written by hand on JAX, from the smaller of the two Gram matrices."""
+    import jax.numpy as jnp
+    from jax.scipy.linalg import cho_factor, cho_solve
+
+    x_mean, y_mean = X.mean(axis=0), y.mean(axis=0)
+    Z, v, is_dual = X - x_mean, y - y_mean, X.shape[1] > len(X)
+    gram = Z @ Z.T if is_dual else Z.T @ Z
+    factor = cho_factor(gram + ridge * jnp.eye(len(gram), dtype=X.dtype))
+    coef = (Z.T @ cho_solve(factor, v) if is_dual else cho_solve(factor, Z.T @ v)).T
+    return y_mean - coef @ x_mean, coef
+
+
 def lineax_qr(a, b):
     import lineax
 

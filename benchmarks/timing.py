@@ -17,7 +17,7 @@ def whole(fit):
 
 def measure(call, repeat=5):
     """The result of a first call, and the seconds of the best of `repeat` later ones."""
-    time.sleep(0.2)  # The BLAS threads of whatever ran before spin for a while.
+    time.sleep(0.3)  # The BLAS threads of whatever ran before spin for a while.
     start = time.perf_counter()
     result = call()
     first = time.perf_counter() - start

@@ -12,6 +12,7 @@ from ._core.inference.influence import Influence
 from ._core.inference.prediction import Score
 from ._core.inference.wald import FTest
 from ._input.covariance import Cluster, NeweyWest
+from ._input.ridge import LeaveOneOut, PerFit
 from ._result.fit import Fit
 from ._result.outcome import FitError, FitWarning
 from ._result.summary import Summary
@@ -26,8 +27,10 @@ __all__ = [
     "FitWarning",
     "Influence",
     "Interval",
+    "LeaveOneOut",
     "Moments",
     "NeweyWest",
+    "PerFit",
     "Score",
     "Status",
     "Summary",

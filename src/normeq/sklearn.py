@@ -15,6 +15,7 @@ from ._core.arithmetic.rounding import PerColumn, per_column
 from ._core.solve.solution import Design, LinearModel
 from ._input.arrays import Operand, Storage, rounding_of_columns
 from ._input.extras import extra
+from ._input.ridge import with_ridge
 from ._result.fit import Fit, fitted_of
 from ._result.outcome import warn_of
 
@@ -169,8 +170,8 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         model = LinearModel(
             has_intercept=bool(self.fit_intercept),
             rank_tol=_rank_tol(total, tol),
-            has_ridge=self.ridge is not None,
         )
+        model = with_ridge(model, self.ridge)
         result = quiet_fit(total, model, self.ridge)
         if fitted_of(result).solution.design.aliased.any():
             result = quiet_fit(total, replace(model, minimum_norm=True), self.ridge)

@@ -4,12 +4,16 @@ import math
 from dataclasses import replace
 from typing import Any, Literal, Unpack
 
-from .._backend import Array, backend_of, tree_map
+from .._backend import Array, Backend, backend_of, tree_map
 from .._core.data.groups import Codes, grouped
-from .._core.data.problems import RowSource
+from .._core.data.problems import RowSource, broadcast
 from .._core.data.window_rows import WindowRows
-from .._core.models.least_squares import least_squares
+from .._core.inference.estimates import FittedModel
+from .._core.models.least_squares import least_squares, suits_dual
+from .._core.models.leave_one_out import choose_ridge
+from .._core.models.ridges import ridge_regression
 from .._core.solve.casting import flag_lossy_cast
+from .._core.solve.solution import LinearModel
 from .._input.codes import check_time, read_groups, with_key
 from .._input.covariance import Covariance, whole_number
 from .._input.labels import column_names
@@ -21,6 +25,7 @@ from .._input.limits import (
     result_bytes,
 )
 from .._input.options import Keywords, Options, read_options
+from .._input.ridge import LeaveOneOut, PerFit, against_fits, enlarged_targets, repeat_targets
 from .._input.shapes import Data, read_data
 from .._result.fit import Fit, fitted_of
 from .._result.layout import Layout, with_target_axes
@@ -34,12 +39,12 @@ def fit(
     *,
     weights: Input[Library] | None = None,
     fit_intercept: bool = True,
-    ridge: Input[Library] | None = None,
+    ridge: Input[Library] | PerFit | LeaveOneOut | None = None,
     missing: Literal["propagate", "drop"] = "propagate",
     singular: Literal["drop", "minimum_norm"] = "drop",
     rank_tol: float | None = None,
     cov: Covariance = "classical",
-    precision: Literal["auto", "extended"] = "auto",
+    precision: Literal["auto", "fast", "extended"] = "auto",
 ) -> Fit[Library]:
     """Fit one linear regression by least squares, or many at once.
 
@@ -53,6 +58,7 @@ def fit(
         fit_intercept: Whether the model has an intercept.
         ridge: Adds `ridge * sum(coef**2)` to the weighted sum of squares; the intercept is free.
             A 1-D path adds a leading axis to the fits and costs one pass over the data.
+            `PerFit` gives each fit its own penalty, and `LeaveOneOut` chooses one for each.
         missing: With "propagate", NaN fails its fit. With "drop", a row with NaN is absent, for
             that fit and target alone.
         singular: With "drop", a column that earlier ones explain is aliased and its slope is NaN.
@@ -62,7 +68,8 @@ def fit(
         cov: The covariance that inference uses: "classical", "HC0" to "HC3", a `Cluster` or a
             `NeweyWest`.
         precision: "auto" keeps the accuracy promise at the least cost. "extended" always works
-            in double-double.
+            in double-double. "fast" makes one pass and one factorisation, and a fit that may then
+            miss the promise is `INACCURATE`.
 
     Returns:
         The fits, of shape `(*batch, *targets)`, in the library of the input.
@@ -88,23 +95,33 @@ def fit(
 
 def plain_fit(X: Any, y: Any, options: Options) -> Fit:
     """`fit`, with no warning."""
-    data = _read(X, y, options)
-    check_result(_size(data, options))
+    data = _read(X, y, options, has_dual=options.model.has_dual)
     return _solve(X, y, data, data.rows.nonempty(data.xp), options, "plain")
 
 
 def _solve(X: Any, y: Any, data: Data, source: RowSource, options: Options, kind: str) -> Fit:
     """Solve the normal equations of every fit in `source`, and lay the result out as y is."""
-    xp, ridge, axes = data.xp, data.ridge, len(source.shape)
-    if ridge is not None:
-        ridge = xp.reshape(ridge, (*ridge.shape, *[1] * (axes - ridge.ndim)))
-    fitted = least_squares(xp, source, data.model_for(options.model), ridge)
+    xp, model, ridge = data.xp, data.model_for(options.model), None
+    if data.ridge is not None and not model.chooses_ridge:
+        ridge = against_fits(xp, data.ridge, source.shape[:-1], data.targets)
+        if kind != "plain" and ridge.shape[-2] > source.shape[-2] == 1:
+            raise ValueError("PerFit can add axes, but not more groups or windows than there are.")
+        source = tree_map(lambda a: a[(*[None] * (ridge.ndim - len(source.shape)), ...)], source)
+    check_result(_size(xp, source, model, ridge))
+    if data.ridge is None:
+        fitted = least_squares(xp, source, model)
+    else:
+        solver = choose_ridge if model.chooses_ridge else ridge_regression
+        solution = solver(xp, source, model, data.ridge.values if ridge is None else ridge)
+        fitted = FittedModel(solution, None, model)
     if data.cast is not None:
         fitted = replace(fitted, solution=flag_lossy_cast(xp, fitted.solution, data.cast))
+    names = column_names(y)
+    names = names if names is None or len(names) == math.prod(data.targets) else None
     layout = Layout(
-        len(data.targets), kind, options.missing, column_names(X), column_names(y), data.has_weights
+        len(data.targets), kind, options.missing, column_names(X), names, data.has_weights
     )
-    return Fit(with_target_axes(xp, fitted, axes - 1, data.targets), layout)
+    return Fit(with_target_axes(xp, fitted, len(source.shape) - 1, data.targets), layout)
 
 
 def fit_groups(
@@ -140,14 +157,14 @@ def grouped_fit(X: Any, y: Any, groups: Any, n_groups: int | None, options: Opti
     """`fit_groups`, with no warning."""
     data = _read(X, y, options)
     xp, rows = data.xp, data.rows
-    if rows.x.ndim > 2 + _is_path(data):
+    if rows.x.ndim > 2:
         raise ValueError(
-            f"X has shape {tuple(rows.x.shape[_is_path(data) :])}, but fit_groups takes one table, "
+            f"X has shape {tuple(rows.x.shape)}, but fit_groups takes one table, "
             "of shape (rows, columns). Stack the tables, and give each its own codes."
         )
     count = None if n_groups is None else whole_number("n_groups", n_groups, 0)
     codes, count = read_groups(xp, groups, X, rows, count)
-    size = count * _size(data, options)
+    size = count * _size(xp, rows, replace(options.model, has_ridge=False, minimum_norm=False))
     if n_groups is None:
         check_not_labels(xp, codes, count, size)
     check_group_count(count, rows.n)
@@ -202,8 +219,7 @@ def rolling_fit(
     if not rows.n:
         raise ValueError("X has no rows, so there are no windows.")
     length, least = min(length, rows.n), min(least, rows.n + 1)  # More would change nothing.
-    check_result(rows.n * _size(data, options))
-    if options.model.cov != "classical":
+    if options.model.cov != "classical" or options.model.chooses_ridge:
         check_robust_windows(rows.n, length)
     series = tree_map(lambda a: xp.expand_dims(a, axis=-3), rows)
     last = xp.reshape(xp.indices(rows.n, rows.x), (*[1] * (rows.x.ndim - 2), rows.n, 1))
@@ -219,23 +235,21 @@ def _with_warning(result: Fit, is_due: Array | None = None) -> Fit:
     return result
 
 
-def _read(X: Any, y: Any, options: Options) -> Data:
-    """The data, with a leading axis for a path of ridges."""
-    data = read_data(X, y, options.weights, options.missing, ridge=options.ridge)
+def _read(X: Any, y: Any, options: Options, *, has_dual: bool = False) -> Data:
+    """The data, with each row's cluster or period, and as many targets as its ridges make."""
+    data = read_data(X, y, options.weights, options.missing, ridge=options.ridge, has_dual=has_dual)
     rows = with_key(data.xp, data.rows, options.cov, X)
     if options.checks_time:
         check_time(data.xp, rows, options.cov)
-    return data._replace(rows=tree_map(lambda a: a[None, ...], rows) if _is_path(data) else rows)
+    if (targets := enlarged_targets(data.ridge, data.targets)) != data.targets:
+        y, w = repeat_targets(data.xp, (rows.y, rows.w), -1, data.targets, targets)
+        rows = replace(rows, y=data.xp.broadcast_to(y, (*y.shape[:-1], math.prod(targets))), w=w)
+    return data._replace(rows=rows, targets=targets)
 
 
-def _is_path(data: Data) -> bool:
-    return data.ridge is not None and data.ridge.ndim == 1
-
-
-def _size(data: Data, options: Options) -> int:
-    """The bytes in the result for one group or window, or for all the rows."""
-    rows, is_robust = data.rows, options.model.cov != "classical"
-    ridges = 1 if data.ridge is None else math.prod(data.ridge.shape)
-    return ridges * result_bytes(
-        data.xp, rows.dtype, rows.k, rows.shape, rows.design_shape, is_robust=is_robust
-    )
+def _size(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None = None) -> int:
+    """The bytes in the result."""
+    designs = rows.design_shape if ridge is None else broadcast(rows.design_shape, ridge.shape)
+    order = rows.n if suits_dual(xp, rows, model) else rows.k
+    shapes, is_robust = (rows.shape_with(ridge), designs), model.cov != "classical"
+    return result_bytes(xp, rows.dtype, rows.k, *shapes, is_robust=is_robust, order=order)

@@ -1,14 +1,24 @@
 """Fitting data that is read once, a chunk at a time."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Generic, Literal, Unpack
 
 import numpy as np
 
-from .._backend import A, Array, Shape, backend_of, record, register_records, static, tree_map
+from .._backend import (
+    A,
+    Array,
+    Backend,
+    Shape,
+    backend_of,
+    record,
+    register_records,
+    static,
+    tree_map,
+)
 from .._core.arithmetic.rounding import PerColumn, by_column
+from .._core.data.problems import broadcast
 from .._core.inference.estimates import FittedModel
 from .._core.moments import sums as core
 from .._core.moments.merge import merged
@@ -20,7 +30,8 @@ from .._input.arrays import operands
 from .._input.labels import column_names, columns_differ
 from .._input.limits import check_result, result_bytes
 from .._input.options import Keywords, read_options
-from .._input.shapes import read_data, read_ridge
+from .._input.ridge import against_fits, enlarged_targets, read_ridge, repeat_targets, values_of
+from .._input.shapes import read_data
 from .._result.fit import Fit, fitted_of
 from .._result.layout import Layout, with_target_axes
 from .._result.outcome import warn_of
@@ -119,24 +130,45 @@ def quiet_fit(total: Moments, model: LinearModel, ridge: Any) -> Fit:
     """The fit of all the rows, with no warning of its status."""
     m, xp = total._core, backend_of(total._core.x_shift)
     model = replace(model, x_rounding=total._x_rounding, y_rounding=total._y_rounding)
+    targets, target_names = total._targets, total._target_names
     if ridge is not None:
-        dtype, k = m.x_shift.dtype, m.x_shift.shape[-1]
-        ridge = read_ridge(xp, operands(m.x_shift, ridge=ridge)[1]["ridge"], dtype)
-        size = result_bytes(xp, dtype, k, m.status.shape, m.count.shape)
-        check_result(math.prod(ridge.shape) * size)
-        m = tree_map(lambda a: a[None, ...], m) if ridge.ndim else m
-        ridge = xp.reshape(ridge, (*ridge.shape, *[1] * (m.status.ndim - ridge.ndim)))
+        refuse_leave_one_out(model)
+        m, ridge, targets = _with_ridge_axes(xp, m, ridge, targets)
+        target_names = target_names if targets == total._targets else None
     solution = solve_merged(xp, m, replace(model, precision=total._precision), ridge)
     if total._cast is not None:
         solution = flag_lossy_cast(xp, solution, total._cast)
     solution = project_to_minimum_norm(xp, solution) if model.minimum_norm else solution
-    fitted = with_target_axes(
-        xp, FittedModel(solution, None, model), m.status.ndim - 1, total._targets
-    )
+    fitted = FittedModel(replace(solution, ridge=ridge), None, model)
+    fitted = with_target_axes(xp, fitted, m.status.ndim - 1, targets)
     # A carry that is still being traced cannot tell whether it has met weights.
     has_weights = not xp.is_traced(total._has_weights) and bool(np.any(total._has_weights))
-    names = total._columns, total._target_names
-    return Fit(fitted, Layout(len(total._targets), "plain", total._missing, *names, has_weights))
+    names = total._columns, target_names
+    return Fit(fitted, Layout(len(targets), "plain", total._missing, *names, has_weights))
+
+
+def refuse_leave_one_out(model: LinearModel) -> None:
+    """Refuse to choose a ridge where the rows are not at hand."""
+    if model.chooses_ridge:
+        raise ValueError(
+            "LeaveOneOut needs the rows, and only their moments are kept here. Use normeq.fit, "
+            "or fit a path of ridges and score it on rows that you hold out."
+        )
+
+
+def _with_ridge_axes(
+    xp: Backend, m: core.CentredMoments, given: Any, targets: Shape
+) -> tuple[core.CentredMoments, Array, Shape]:
+    """The moments and the ridge with the axes of the fits that they make, and the targets."""
+    dtype, axes = m.x_shift.dtype, m.status.ndim
+    read = read_ridge(xp, given, operands(m.x_shift, ridge=values_of(given))[1]["ridge"], dtype)
+    enlarged = enlarged_targets(read, targets)
+    ridge = against_fits(xp, read, m.status.shape[:-1], enlarged)
+    m = repeat_targets(xp, m, axes - 1, targets, enlarged)
+    m = tree_map(lambda a: a[(*[None] * (ridge.ndim - axes), ...)], m)
+    fits, designs = (broadcast(a.shape, ridge.shape) for a in (m.status, m.count))
+    check_result(result_bytes(xp, dtype, m.x_shift.shape[-1], fits, designs))
+    return m, ridge, enlarged
 
 
 def sums_of(total: Moments) -> tuple[core.CentredMoments, PerColumn]:
@@ -213,6 +245,7 @@ def fit_chunks(
             "A robust cov needs a second pass, and a stream is read once. "
             "Use normeq.dask.fit, or normeq.fit if the data fits in memory."
         )
+    refuse_leave_one_out(checked.model)
     if checked.weights is not None:
         raise TypeError("Give each chunk its own weights, as (X, y, weights).")
     passed: Any = {name: options[name] for name in ("missing", "precision") if name in options}

@@ -15,11 +15,12 @@ class Namespace:
     if TYPE_CHECKING:
         abs = add = exp = expm1 = hypot = log = log1p = sqrt = cast(Callable[..., Array], ...)
         clip = isfinite = isnan = logical_and = maximum = minimum = nextafter = round = where = abs
-        all = any = argmax = count_nonzero = cumulative_sum = max = min = sum = abs
+        all = any = argmax = argmin = count_nonzero = cumulative_sum = max = min = sum = abs
         arange = asarray = empty = eye = full = full_like = ones = ones_like = zeros = abs
         astype = broadcast_arrays = broadcast_to = concat = expand_dims = flip = moveaxis = abs
         repeat = reshape = roll = squeeze = stack = take = take_along_axis = zeros_like = abs
         argsort = nonzero = searchsorted = finfo = iinfo = isdtype = __array_namespace_info__ = abs
+        unique_inverse = abs
         bool = int8 = float32 = float64 = linalg = cast(DType, ...)
     else:
 

@@ -38,8 +38,13 @@ class Operations(Namespace):
         """An array with the derivatives of the one and the value of the other."""
         return self.zeros_like(expression) + value
 
-    def solve_identity(self, matrix: Array, vector: Array) -> Array:
-        """Solve a system whose matrix is the identity in value, but not in its derivatives."""
+    def solve_identity(
+        self, matrix: Array, vector: Array, times: Callable[[Array], Array] | None = None
+    ) -> Array:
+        """Solve a system whose matrix is the identity in value, but not in its derivatives.
+
+        `times` is a cheaper way to multiply by the matrix, for a library that can use one.
+        """
         return self.linalg.solve(matrix, vector[..., None])[..., 0]
 
     # Making and moving arrays

@@ -27,14 +27,21 @@ _RECODE = "For labels or dates, pass np.unique(groups, return_inverse=True)[1]"
 
 
 def result_bytes(
-    xp: Backend, dtype: DType, k: int, fits: Shape, designs: Shape, *, is_robust: bool = False
+    xp: Backend,
+    dtype: DType,
+    k: int,
+    fits: Shape,
+    designs: Shape,
+    *,
+    is_robust: bool = False,
+    order: int | None = None,
 ) -> int:
     """The size of a `Fit` with k columns, where `fits` and `designs` are the shapes of its parts.
 
     A design has a k × k factor, and each fit's robust covariance has two. The rest are the vectors
-    and scalars of `Design` and `Solution`.
+    and scalars of `Design` and `Solution`. The dual has a factor of another `order`.
     """
-    per_design = k * k + 5 * k + 5
+    per_design = (k if order is None else order) ** 2 + 5 * k + 5
     per_fit = k + 8 + (2 * (k + 1) ** 2 if is_robust else 0)
     return (math.prod(designs) * per_design + math.prod(fits) * per_fit) * float_bytes(xp, dtype)
 
@@ -54,12 +61,14 @@ def check_result(size: int) -> None:
         )
 
 
-def check_columns(shape: Shape) -> None:
-    """Refuse an X of shape `(..., n, k)` that has too many columns."""
-    if shape[-1] > MAX_COLUMNS:
+def check_columns(shape: Shape, *, has_dual: bool) -> None:
+    """Refuse an X of shape `(..., n, k)` whose equations would have too many unknowns."""
+    if (min(shape[-2:]) if has_dual else shape[-1]) > MAX_COLUMNS:
         raise ValueError(
             f"X has shape {shape}: {shape[-1]:,} columns, and the limit is {MAX_COLUMNS:,}. "
-            "If those are its rows, pass X.T."
+            "If those are its rows, pass X.T. normeq.fit takes any number of columns for up to "
+            f'{MAX_COLUMNS:,} rows, with a positive ridge or with singular="minimum_norm" and no '
+            "rank_tol."
         )
 
 

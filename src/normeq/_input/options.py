@@ -7,6 +7,7 @@ import numpy as np
 
 from .._core.solve.solution import LinearModel
 from .covariance import Cluster, Covariance, NeweyWest
+from .ridge import with_ridge
 
 
 class Keywords(TypedDict, total=False):
@@ -58,13 +59,13 @@ def read_options(
     model = LinearModel(
         has_intercept=bool(fit_intercept),
         rank_tol=float(rank_tol or 0),
-        has_ridge=ridge is not None,
         minimum_norm=choice("singular", singular, "drop", "minimum_norm") != "drop",
         precision=choice("precision", precision, "auto", "fast", "extended"),
         cov=_kind_of(cov),
         lags=int(cov.lags) if isinstance(cov, NeweyWest) else 0,
         has_periods=isinstance(cov, NeweyWest) and cov.time is not None,
     )
+    model = with_ridge(model, ridge)
     if model.cov != "classical":
         check_inference(model, "A robust cov")
     return Options(model, choice("missing", missing, "propagate", "drop"), weights, ridge, cov)

@@ -12,7 +12,8 @@ from .._core.solve.casting import Cast
 from .._core.solve.solution import LinearModel
 from .arrays import Operand, exact_below, float_type, operands, rounding
 from .labels import check_column_names
-from .limits import check_columns, check_ridges
+from .limits import check_columns
+from .ridge import Ridge, read_ridge, values_of
 
 
 class Data(NamedTuple):
@@ -22,7 +23,7 @@ class Data(NamedTuple):
     rows: Rows
     targets: Shape
     cast: Cast | None
-    ridge: Array | None
+    ridge: Ridge | None
     x_rounding: PerColumn
     y_rounding: float
 
@@ -48,15 +49,27 @@ class Expected(NamedTuple):
 
 
 def read_data(
-    X: Any, y: Any, weights: Any, missing: str, fitted: Expected | None = None, ridge: Any = None
+    X: Any,
+    y: Any,
+    weights: Any,
+    missing: str,
+    fitted: Expected | None = None,
+    ridge: Any = None,
+    *,
+    has_dual: bool = False,
 ) -> Data:
-    """Check X, y and the weights against each other, and give them the axes of `Rows`."""
+    """Check X, y and the weights against each other, and give them the axes of `Rows`.
+
+    `has_dual` says that the fit can take any number of columns, if it has few enough rows.
+    """
     drop = missing == "drop"
     like = () if fitted is None else (fitted.like,)
-    optional = {"weights": weights, "ridge": ridge}
+    optional = {"weights": weights, "ridge": values_of(ridge)}
     xp, given = operands(*like, X=X, y=y, **{n: a for n, a in optional.items() if a is not None})
     seen = {name: tuple(operand.values.shape) for name, operand in given.items()}
-    x_shape = _design_shape(seen["X"]) if fitted is None else _new_shape(X, seen["X"], fitted)
+    x_shape = (
+        _design_shape(seen["X"], has_dual) if fitted is None else _new_shape(X, seen["X"], fitted)
+    )
     if fitted is not None and fitted.targets:
         check_column_names("y", y, fitted.target_names)
     y_shape, targets = _target_shape(seen, x_shape, fitted)
@@ -71,21 +84,10 @@ def read_data(
     rows = Rows(x.values, y.values, _masked_weights(xp, x, y, w), dtype, drop, drop_y)
     if rows.design_shape[-1] > rows.k and rows.design_shape[-1] > 1:
         rows = replace(rows, shares_x=not _could_overflow(xp, rows))
-    ridge = None if ridge is None else read_ridge(xp, given["ridge"], dtype)
+    ridge = None if ridge is None else read_ridge(xp, ridge, given["ridge"], dtype)
     y_rounding = _over_targets(max, rounding(xp, y, dtype))
     cast = _cast(xp, x, y, w, dtype)
     return Data(xp, rows, targets, cast, ridge, rounding(xp, x, dtype), y_rounding)
-
-
-def read_ridge(xp: Backend, ridge: Operand, dtype: DType) -> Array:
-    """A scalar or a path, as floats. Like weights, it stays float64 until the core scales it."""
-    if ridge.values.ndim > 1 or ridge.values.dtype == xp.bool:
-        raise ValueError(
-            "ridge must be a number or a 1-D path of numbers, not "
-            f"{ridge.values.dtype} of shape {tuple(ridge.values.shape)}."
-        )
-    check_ridges(math.prod(ridge.values.shape))
-    return xp.astype(ridge.values, xp.float64 if ridge.values.dtype == xp.float64 else dtype)
 
 
 def read_new_rows(X: Any, fitted: Expected) -> tuple[Backend, Rows, PerColumn]:
@@ -155,12 +157,12 @@ def _zeros_for_y(xp: Backend, x: Array) -> Array:
     return xp.broadcast_to(xp.zeros((), dtype=xp.bool, device=xp.device(x)), (*x.shape[:-1], 1))
 
 
-def _design_shape(shape: Shape) -> Shape:
+def _design_shape(shape: Shape, has_dual: bool) -> Shape:
     """The shape of X as `(*batch, n, k)`."""
     if not shape:
         raise ValueError("X is a single number; it needs an axis of rows.")
     shape = shape if len(shape) > 1 else (*shape, 1)
-    check_columns(shape)
+    check_columns(shape, has_dual=has_dual)
     return shape
 
 

@@ -123,6 +123,25 @@ class Fit(Generic[A]):
         return statistic(statistics.r2_adj, self._fitted)
 
     @property
+    def ridge(self) -> A:
+        """The penalty that each fit used, or 0 without one."""
+        return statistic(statistics.ridge, self._fitted)
+
+    @property
+    def loo_mse(self) -> A:
+        """The weighted mean squared error of predicting each row from the others.
+
+        Raises:
+            ValueError: Unless the ridge was chosen by `LeaveOneOut`.
+        """
+        if not self._fitted.model.chooses_ridge:
+            raise ValueError(
+                "Only a fit with ridge=normeq.LeaveOneOut(candidates) has loo_mse. One candidate "
+                "will do. Without a ridge, see loo_residual in influence()."
+            )
+        return statistic(statistics.loo_mse, self._fitted)
+
+    @property
     def cov(self) -> A:
         """The covariance matrix of the terms, `(*S, p, p)`. It is made when asked for."""
         return self._infer(estimates.cov)

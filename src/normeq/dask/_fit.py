@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from .._api.streams import Moments, fit_moments, moments
+from .._api.streams import Moments, fit_moments, moments, refuse_leave_one_out
 from .._backend import NUMPY, Backend
 from .._core.data.passes import SUM
 from .._core.data.rows import Rows
@@ -52,6 +52,7 @@ def fit(X: Any, y: Any, **options: Unpack[Keywords]) -> Fit[np.ndarray[Any, np.d
         A `Fit` of NumPy arrays.
     """
     checked = read_options(**options)
+    refuse_leave_one_out(checked.model)
     if X is None or y is None:
         raise TypeError(f"{'X' if X is None else 'y'} is None, where an array is needed.")
     key, key_name = key_of(checked.cov), "codes" if isinstance(checked.cov, Cluster) else "time"

@@ -47,11 +47,14 @@ class Jax(Backend):
     def with_value(self, expression: Array, value: Array | float) -> Array:
         return transforms.with_value(expression, value)
 
-    def solve_identity(self, matrix: Array, vector: Array) -> Array:
-        def times(vector: Array) -> Array:
-            return self.execution.run(Jax.matvec, matrix, vector)
+    def solve_identity(
+        self, matrix: Array, vector: Array, times: Callable[[Array], Array] | None = None
+    ) -> Array:
+        def product(vector: Array) -> Array:
+            with transforms.own_rules():
+                return times(vector) if times else self.matvec(matrix, vector)
 
-        return lax.custom_linear_solve(times, vector, lambda _, b: b, symmetric=True)
+        return lax.custom_linear_solve(product, vector, lambda _, b: b, symmetric=True)
 
     def device(self, array: Array) -> None:
         return None  # An uncommitted array goes where its operands are.

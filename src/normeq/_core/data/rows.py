@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from ..._backend import Array, Backend, DType, Pick, Shape, all_fits, record, static, tree_map
-from .passes import AT_ONCE, SUM, Blocking, Reduction
+from .passes import AT_ONCE, SEARCH, SUM, Blocking, Reduction
 from .problems import Block, RowSource, Summand, broadcast
 
 
@@ -61,6 +61,16 @@ class Rows(RowSource):
         rows = tree_map(one_row, self)
         absent = xp.zeros((*rows.x.shape[:-1], 1), dtype=xp.bool, device=xp.device(rows.x))
         return replace(rows, w=absent if rows.w is None else rows.w, is_empty=True)
+
+    def with_gaps_in_weights(self, xp: Backend) -> "Rows":
+        """The same rows, with a weight of 0 for each gap, so that some of the columns will do."""
+        if not (self.drop_x or self.drop_y):
+            return self
+        # A row's largest entry is NaN if any is, and to find it takes no copy.
+        is_float = self.k and xp.isdtype(self.x.dtype, "real floating")
+        x = xp.max(xp.constant(self.x), axis=-1, keepdims=True) if is_float else self.x[..., :0]
+        w = replace(self, x=x).block(xp, 0, 1, self.n, SEARCH).w
+        return replace(self, w=w.mT, drop_x=False, drop_y=False)  # type: ignore[union-attr]
 
     def middle_row(self, xp: Backend) -> tuple[Array, Array] | None:
         if self.is_weighted:

@@ -14,7 +14,9 @@ _ROWS_PER_COLUMN = 16
 _LITTLE_DATA = 2**17  # Entries.
 
 
-def tile_by_tile(copies: int = 1) -> Callable[[Callable[..., T]], Callable[..., T]]:
+def tile_by_tile(
+    copies: int = 1, *, is_dual: bool = False
+) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """Make a solver of `(xp, problems, model, ridge)` take as many fits at once as suit the cache.
 
     `copies` is how many times more memory it needs than a solver in working precision.
@@ -23,12 +25,16 @@ def tile_by_tile(copies: int = 1) -> Callable[[Callable[..., T]], Callable[..., 
     def decorate(solver: Callable[..., T]) -> Callable[..., T]:
         @functools.wraps(solver)
         def tiled(xp: Backend, problems: Problems, model: Any, ridge: Array | None) -> T:
-            shape, designs, k = problems.shape_with(ridge), problems.design_shape, problems.k
+            shape, designs = problems.shape_with(ridge), problems.design_shape
             if math.prod(shape) == 1:
                 return solver(xp, problems, model, ridge)
-            factors = functools.reduce(broadcast, [a.shape for a in leaves(ridge)], designs)
-            entries = max(math.prod(shape), 1) * (k + 2) + math.prod(factors) * k**2
+            order, length = (problems.n, problems.k) if is_dual else (problems.k, problems.n)
+            factors = designs if ridge is None else broadcast(designs, ridge.shape)
+            entries = max(math.prod(shape), 1) * (problems.k + 2) + math.prod(factors) * order**2
             fits = xp.tuning.solved_elements / (copies * entries) * math.prod(problems.shape)
+            # Each tile sums its designs again, which must not be most of the work.
+            least = 8 * order + 4 if factors[-1] == designs[-1] else length / max(order, 1)
+            fits = max(fits, min(problems.sharing, least))
 
             def of_tile(pick: Pick) -> T:
                 return solver(xp, problems.take(pick), model, tree_map(pick, ridge))

@@ -37,10 +37,10 @@ def lines_alone(s: Solution, *, may_be_aliased: bool) -> Solution:
     """Only what predictions read. Without aliased columns, that leaves no matrix to carry along."""
     unread = dict.fromkeys(("tally", "root_weight", "whitened_mean", "is_accurate", "factor_error"))
     design = replace(s.design, **unread)
-    if not may_be_aliased:
+    if not may_be_aliased or design.factor is None:
         design = replace(design, aliased=None, factor=None, offset=None, spread=None)
     unread = dict.fromkeys(("intercept", "unit", "explained", "unexplained", "is_in_range"))
-    return replace(s, design=design, **unread)
+    return replace(s, design=design, ridge=None, loo_mse=None, **unread)
 
 
 def in_type(xp: Backend, fit: T, fitted: DType, dtype: DType) -> T:

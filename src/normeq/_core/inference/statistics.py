@@ -114,6 +114,15 @@ def is_only_rounding(xp: Backend, s: Solution, rounding: float, effects: Array) 
     return is_small & is_perfect(xp, s, rounding)[..., None]
 
 
+def ridge(xp: Backend, s: Solution, model: LinearModel) -> Array:
+    penalty = xp.zeros_like(s.unit) if s.ridge is None else xp.astype(s.ridge, s.unit.dtype)
+    return unless_failed(xp, s, penalty)
+
+
+def loo_mse(xp: Backend, s: Solution, model: LinearModel) -> Array:
+    return unless_failed(xp, s, s.loo_mse)
+
+
 def _design_rank(xp: Backend, s: Solution, model: LinearModel) -> Array:
     """The rank of each design, whatever became of its targets."""
     return xp.count_nonzero(~s.design.aliased, axis=-1) + int(model.has_intercept)

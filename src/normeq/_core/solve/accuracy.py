@@ -123,8 +123,8 @@ def _variance_error(xp: Backend, model: LinearModel, like: Array) -> float:
     """The relative error that the factor may give a variance."""
     allowed = promise(xp, model.result_type(xp, like))
     # A ridge has no standard errors. Its factor serves the correction, which squares this error.
-    is_penalised = model.has_ridge and not (model.has_zero_ridge or model.minimum_norm)
-    return math.sqrt(allowed.coef) if is_penalised else 2 * allowed.stderr
+    is_read = model.has_zero_ridge or model.minimum_norm or model.chooses_ridge
+    return math.sqrt(allowed.coef) if model.has_ridge and not is_read else 2 * allowed.stderr
 
 
 def _squared_norms_of_inverse(xp: Backend, factor: Array, variance: Array, noise: Array) -> Array:

@@ -62,6 +62,8 @@ def _rounding_shows(xp: Backend, s: Solution, cast: Cast, root_count: Array) -> 
     x_error = rounding(design.shift, design.spread, root_count[..., None], cast.x_limit)
     y_error = rounding(s.y_shift, y_spread, root_count, cast.y_limit)
 
+    if design.factor is None:  # Nothing then bounds what the rounding does.
+        return xp.any(x_error > 0, axis=-1) | (y_error > 0)
     factor = kept_factor(xp, s)
     standard = factor * design.spread[..., None]
     line_error = xp.inner(xp.abs(s.coef), x_error) + y_error

@@ -124,13 +124,12 @@ def assemble(
     moments = equations.moments
     weight, coef, rss = rounded(moments.weight), rounded(solved.coef), rounded(solved.rss)
     n_aliased, data_status = xp.count_nonzero(solved.aliased, axis=-1), moments.status
-    interpolates = moments.count + n_aliased <= coef.shape[-1] + model.has_intercept
+    is_exact = interpolates(xp, moments.count, solved.aliased, model, ridge)
     if ridge is not None:
-        interpolates = interpolates & (ridge == 0)
         is_bad = ~((ridge >= 0) & (ridge < math.inf))
         data_status = xp.maximum(data_status, flag(xp, is_bad, Status.BAD_WEIGHTS))
-    accurate = checked.coef_holds & (checked.rss_holds | interpolates)
-    is_exact = interpolates | (rss < 0)
+    accurate = checked.coef_holds & (checked.rss_holds | is_exact)
+    is_exact = is_exact | (rss < 0)
     explained = xp.where(is_exact, rounded(equations.yy), solved.explained)
     rss = xp.where(is_exact, 0.0, rss)
     status = xp.maximum(
@@ -174,6 +173,14 @@ def assemble(
         is_in_range=checked.y_in_range & (data_status == 0),
         status=xp.maximum(status, data_status),
     )
+
+
+def interpolates(
+    xp: Backend, count: Array, aliased: Array, model: LinearModel, ridge: Array | None
+) -> Array:
+    """Whether a fit has a term for each of its rows and no penalty, so that its `rss` is 0."""
+    terms = aliased.shape[-1] + model.has_intercept - xp.count_nonzero(aliased, axis=-1)
+    return count <= terms if ridge is None else (count <= terms) & (ridge == 0)
 
 
 def _near_mean(shift: Array, offset: Real) -> tuple[Array, Array]:

@@ -29,6 +29,7 @@ from ..data.passes import SPLIT
 from ..data.problems import Block, RowSource
 from ..moments.sums import relative_weights
 from .accuracy import allowed_rss_error
+from .normal_equations import interpolates
 from .solution import LinearModel, Solution, kept_factor, mean_penalty, moved, variance_inflation
 
 
@@ -67,6 +68,9 @@ def refine(
     step = xp.matvec(factor, effects)
     if ridge is not None:
         unexplained = unexplained - xp.inner(penalty * step, 2 * s.coef + step)
+    unexplained = xp.where(
+        interpolates(xp, design.count, design.aliased, model, ridge), 0.0, unexplained
+    )
     unexplained = xp.clip(unexplained, min=0.0)
     explained = xp.clip(s.explained + s.unexplained - unexplained, min=0.0)
     new = replace(moved(xp, s, step, mean), explained=explained, unexplained=unexplained)

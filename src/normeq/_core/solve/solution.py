@@ -17,6 +17,8 @@ class LinearModel:
     rank_tol: PerColumn = static(default=0.0)
     has_ridge: bool = static(default=False)
     has_zero_ridge: bool = static(default=False)  # Whether some fit's ridge is known to be 0.
+    has_positive_ridge: bool = static(default=False)  # Whether none is, unlike a traced one.
+    chooses_ridge: bool = static(default=False)  # By the leave-one-out error.
     minimum_norm: bool = static(default=False)
     precision: str = static(default="auto")  # Or "fast" or "extended".
     is_widened: bool = static(default=False)  # Whether float32 data is being fitted in float64.
@@ -32,6 +34,12 @@ class LinearModel:
     def has_inference(self) -> bool:
         """A ridge biases the slopes, and the data does not determine those of minimum norm."""
         return not (self.has_ridge or self.minimum_norm)
+
+    @property
+    def has_dual(self) -> bool:
+        """Whether the slopes are unique, and so a combination of the rows, whatever the rank."""
+        is_penalised = self.has_ridge and not self.has_zero_ridge
+        return is_penalised or (self.minimum_norm and not self.rank_tol)
 
     def result_type(self, xp: Backend, like: Array) -> DType:
         """The float type whose promise applies, to work that is in the type of `like`."""
@@ -84,13 +92,14 @@ class Design:
     factor: Array
     """(..., k, k), upper triangular unless it was pivoted for a minimum norm. The columns of
     `(x - mean) @ factor` are uncorrelated, with a mean square of 1, or, where aliased, zero up to
-    rounding. With a ridge it factors the penalised equations, and does not whiten x. The dual has
-    none."""
+    rounding. With a ridge it factors the penalised equations, and does not whiten x. There is none
+    from the dual, nor where targets that share a design have ridges of their own."""
     whitened_mean: Array  # (..., k): `mean @ factor`, before that could cancel; 0 where aliased
     is_accurate: Array  # Whether the rank and the factor keep the promise.
     factor_error: Array
     """About how far from the identity the factor leaves the Gram matrix. It is infinite where the
     rank is in doubt, or the factor is too rough to be improved on."""
+    dual_factor: Array | None = None  # (..., n, n): only the dual's derivative reads it.
 
     def about_mean(self, first: Array, slopes: Array) -> Array:
         """The rows `(..., q, k)`, each less its entry of `first`, `(..., q)`, times the mean."""
@@ -117,6 +126,9 @@ class Solution:
     status: Array
     is_withheld: Array | None = None
     """(..., k + 1): terms to report as NaN. A frame's group that lacks a base level has some."""
+    ridge: Array | None = None
+    loo_mse: Array | None = None
+    dual_coef: Array | None = None  # (..., n): α, which goes with `Design.dual_factor`
 
     def residual_rms(self, xp: Backend) -> Array:
         """The root mean square of the residuals."""
@@ -148,6 +160,12 @@ def mean_penalty(xp: Backend, design: Design, ridge: Array) -> Array:
     root_weight = xp.astype(design.root_weight, ridge.dtype)
     penalty = xp.where(xp.isfinite(ridge), ridge, 0.0) / root_weight / root_weight
     return xp.astype(penalty, design.root_weight.dtype)
+
+
+def restated(xp: Backend, s: Solution, design: Design) -> Solution:
+    """The same lines with another design of the same rows, which may have another shift."""
+    rise = xp.inner(design.shift - s.design.shift, s.coef)
+    return replace(s, design=design, centred_intercept=s.centred_intercept + rise)
 
 
 def moved(xp: Backend, s: Solution, change: Array, lift: Array | float = 0.0) -> Solution:

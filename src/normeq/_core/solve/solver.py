@@ -33,7 +33,7 @@ from .dependent_columns import drop_dependent_columns
 from .normal_equations import solve_sums
 from .refinement import refine
 from .rewhitening import rewhiten
-from .solution import LinearModel, Solution
+from .solution import LinearModel, Solution, restated
 from .widening import can_widen, in_float64
 
 
@@ -134,9 +134,7 @@ def improve(
     def of_lot(xp: Backend, lot: Problems, before: Any, flags: Array, *per_fit: Any) -> Solution:
         after: Any = method(xp, lot, before, *per_fit)
         design = where_fits(xp, before.design.is_accurate, before.design, after.design)
-        # The new line is restated about the shift of the design that is kept.
-        rise = xp.inner(design.shift - after.design.shift, after.coef)
-        after = replace(after, design=None, centred_intercept=after.centred_intercept + rise)
+        after = replace(restated(xp, after, design), design=None)
         return replace(where_fits(xp, flags, after, replace(before, design=None)), design=design)
 
     return recompute_flagged(
