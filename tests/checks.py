@@ -5,7 +5,7 @@ from scipy import stats
 
 from normeq import Status
 
-from .combinations import edge_rows
+from .combinations import RIDGES, edge_rows
 from .entry_points import LEVEL
 from .oracle import GREY, floats
 from .tolerances import LOST, ROUNDINGS
@@ -77,6 +77,19 @@ def check_rank(e):
     close(e, "status", Status.RANK_DEFICIENT if aliased.any() else Status.OK)
 
 
+def check_choice(e):
+    """The ridge is the one given, or else a candidate that no other beats."""
+    close(e, "ridge", e.ridge)
+    if e.plan.solver != "leave-one-out":
+        return
+    if len(e.rows) <= e.plan.fit_intercept:
+        return close(e, "loo_mse", np.nan)
+    found = {ridge: e.leave_one_out(ridge) for ridge in e.case.ridge.tolist()}
+    mse, error = found[e.ridge]
+    close(e, "loo_mse", mse, error, unless=not error <= LOST * mse)
+    assert not any(mse - error > other + off for other, off in found.values()), "another ridge wins"
+
+
 def check_coefficients(e):
     if has_unique_slopes(e):
         exact, start = e.exact, int(e.plan.fit_intercept)
@@ -89,7 +102,7 @@ def check_sums_of_squares(e):
     exact = e.exact
     if exact.rank != e.found("rank") or not has_unique_slopes(e):
         return
-    df = exact.df_resid if exact.df_resid > 0 and e.plan.solver not in ("ridge", "path") else np.nan
+    df = exact.df_resid if exact.df_resid > 0 and e.plan.solver not in RIDGES else np.nan
     close(e, "rss", exact.rss, e.rss_error)
     assert e.found("rss") >= 0, "rss is negative"
     close(e, "sigma", (exact.rss / df) ** 0.5, e.rms_error * (exact.weight / df) ** 0.5)
@@ -352,7 +365,7 @@ def check_influence(e):
 
 
 OF_EVERY_FIT = (
-    *(check_rank, check_coefficients, check_sums_of_squares),
+    *(check_rank, check_choice, check_coefficients, check_sums_of_squares),
     *(check_predictions, check_residuals, check_score),
 )
 OF_INFERENCE = (

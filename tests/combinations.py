@@ -6,6 +6,7 @@ pass it on in `entry_points.py`.
 """
 
 import dataclasses
+import functools
 import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -19,7 +20,10 @@ STRIDE = 1_000_000
 # Each choice has its relative frequency.
 ENTRIES = {"fit": 8, "groups": 3, "rolling": 3, "expanding": 2, "merged": 1, "chunks": 1, "dask": 1}
 STREAMS = ("merged", "chunks", "dask")
-SOLVERS = {"plain": 14, "ridge": 1, "path": 1, "minimum_norm": 2, "rank_tol": 2}
+RIDGES = {"ridge": 1, "path": 1, "per fit": 1, "leave-one-out": 1}
+SOLVERS = {"plain": 14, "minimum_norm": 2, "rank_tol": 2, **RIDGES}
+WIDE_SOLVERS = {"plain": 1, "minimum_norm": 4, **RIDGES, "ridge": 2}
+SHAPES = {"narrow": 40, "wide": 7, "hundreds": 1}  # "wide" has more columns than rows.
 COVS = {"classical": 4, "HC0": 1, "HC1": 1, "HC2": 1, "HC3": 2, "Cluster": 3, "NeweyWest": 3}
 WEIGHTS = {None: 4, "mask": 1, "weights": 4, "weights per target": 1}
 TYPES = {  # The bits of X, y and the weights.
@@ -33,6 +37,8 @@ TYPES = {  # The bits of X, y and the weights.
 # The sizes at which the source changes its method, or starts another block or tile.
 ROW_BLOCKS = (32, 64, 256, 500, 512, 1024, 2000, 2048, 4096, 2**14)
 COLUMN_LIMITS = (6, 8, 12, 16, 24, 32)
+WIDE_COLUMNS = {16: 3, 32: 2, 64: 2, 96: 1}
+HUNDREDS = {96: 4, 128: 3, 192: 1}
 FIT_LIMITS = (64, 1024)
 GROUP_TILES = (4, 256)
 WINDOW_RUNS = (32, 512)
@@ -105,7 +111,7 @@ class Case:
     new_X: np.ndarray  # Like X. Odd rows mix the values of several, so may not be estimable.
     groups: np.ndarray | None
     keys: np.ndarray | None
-    ridge: np.ndarray  # (penalties,)
+    ridge: np.ndarray  # (penalties,): one, a path, or some to choose among
     contrasts: np.ndarray  # (3, p)
     values: np.ndarray  # (3,)
     kinds: list[list[str]]  # Of the data in each table.
@@ -115,7 +121,14 @@ class Case:
         """The number of fits along each axis of a `Place`."""
         plan = self.plan
         parts = plan.n if plan.is_windowed else len(plan.parts) if plan.entry == "groups" else 1
-        return len(self.ridge), len(self.X), parts, self.y.shape[-1]
+        return len(self.ridge) if plan.solver == "path" else 1, len(self.X), parts, self.y.shape[-1]
+
+    @functools.cached_property
+    def ridge_per_fit(self):
+        """For "per fit", along the last three axes of a `Place`. The plan says which it varies on."""
+        varies = np.random.default_rng([4, self.seed % STRIDE]).random(3) < 0.7
+        shape = np.where(varies, self.shape[1:], 1)
+        return np.random.default_rng([4, self.seed]).choice(self.ridge, shape)
 
     def rows_of(self, place):
         """The rows of a fit, with the absent ones."""
@@ -139,9 +152,19 @@ def beside(rng, limits):
 
 def draw_plan(seed):
     rng = np.random.default_rng([0, seed % STRIDE])
-    entry, solver = choose(rng, ENTRIES), choose(rng, SOLVERS)
+    shape = choose(rng, SHAPES)
+    entry = choose(rng, ENTRIES if shape == "narrow" else {"fit": 7, "merged": 1})
+    solver = choose(rng, WIDE_SOLVERS if shape == "wide" else SOLVERS)
+    solver = "per fit" if solver == "leave-one-out" and entry in STREAMS else solver
     may_be_robust = solver in ("plain", "rank_tol") and entry not in ("merged", "chunks")
-    cov = choose(rng, COVS) if may_be_robust else "classical"
+    cov = choose(rng, COVS) if may_be_robust and shape == "narrow" else "classical"
+    precisions = {"auto": 12, "extended": 2, "fast": solver != "leave-one-out"}
+    visits_windows = cov != "classical" or solver == "leave-one-out"
+    sizes = (
+        draw_sizes(rng, entry, visits_windows)
+        if shape == "narrow"
+        else draw_many_columns(rng, entry, shape)
+    )
     return Plan(
         entry=entry,
         types=choose(rng, TYPES),
@@ -149,12 +172,12 @@ def draw_plan(seed):
         missing=choose(rng, {"propagate": 3, "drop": 1}),
         fit_intercept=choose(rng, {True: 4, False: 1}),
         solver=solver,
-        precision=choose(rng, {"auto": 6, "extended": 1}),
+        precision=choose(rng, precisions),
         cov=cov,
         has_keys=cov == "Cluster" or (cov == "NeweyWest" and choose(rng, (False, True))),
         lags=choose(rng, (0, 1, 2, 7)) if cov == "NeweyWest" else 0,
         jit=choose(rng, (False, True)),
-        **draw_sizes(rng, entry, is_robust=cov != "classical"),
+        **sizes,
     )
 
 
@@ -177,9 +200,22 @@ def draw_sizes(rng, entry, is_robust):
     if large in ("fits", "tiles"):
         sizes |= {"batch": None, "targets": None, choose(rng, ("batch", "targets")): many}
     if entry in STREAMS:
-        cuts = np.sort(rng.integers(sizes["n"] + 1, size=choose(rng, (1, 2, 4))))
-        sizes["parts"] = tuple(np.diff([0, *cuts, sizes["n"]]).tolist())
+        sizes["parts"] = draw_chunks(rng, sizes["n"])
     return sizes
+
+
+def draw_many_columns(rng, entry, shape):
+    """The oracle takes cubic time in the columns, so hundreds of them come one fit at a time."""
+    is_wide = shape == "wide"
+    k = beside(rng, WIDE_COLUMNS if is_wide else HUNDREDS)
+    n = choose(rng, (2, 5, k // 4, k // 2, k - 3, k) if is_wide else (k // 3, k + 9, 3 * k))
+    axes = {name: choose(rng, {None: 3, 3: is_wide}) for name in ("batch", "targets")}
+    return {"n": n, "k": k, "parts": draw_chunks(rng, n) if entry in STREAMS else (), **axes}
+
+
+def draw_chunks(rng, n):
+    cuts = np.sort(rng.integers(n + 1, size=choose(rng, (1, 2, 4))))
+    return tuple(np.diff([0, *cuts, n]).tolist())
 
 
 def draw_groups(rng, large, few_rows, many):
@@ -304,10 +340,12 @@ def within_lags(plan, time, X, y, w):
 
 
 def draw_ridge(rng, plan, X, w):
-    """Penalties about as large as one column's sum of squares. A path starts at 0."""
+    """Penalties about as large as one column's sum of squares. Half the paths start at 0."""
     typical = (X[:, rng.integers(plan.k)].astype(float).var() or 1) * w.astype(float).sum()
     penalties = np.clip(typical * 10 ** rng.uniform(-5, 2, 2), 1e-30, 1e30)
-    chosen = {"ridge": penalties[:1], "path": [0, *penalties]}.get(plan.solver, [0])
+    path = [0 if rng.random() < 0.5 else penalties.mean(), *penalties]
+    chosen = {"ridge": penalties[:1], "path": path}.get(plan.solver, penalties)
+    chosen = chosen if plan.solver in RIDGES else [0]
     return np.array(chosen, plan.dtype)
 
 

@@ -81,7 +81,11 @@ def rounded_combination(t, X):
     X[:, j] = X[:, :j] @ (t.rng.normal(size=j) / np.where(sizes > 0, sizes, 1))
 
 
-DEPENDENCIES = (exact_duplicate, rounded_combination)
+def repeated_rows(t, X):
+    X[t.rng.integers(t.n, size=3)] = X[t.rng.integers(t.n)]
+
+
+DEPENDENCIES = (exact_duplicate, rounded_combination, repeated_rows)
 
 
 def ordinary_noise(t, shape):

@@ -8,6 +8,7 @@ import numpy as np
 
 import normeq
 
+from .combinations import RIDGES
 from .helpers import MEMBERS
 from .libraries import host
 
@@ -74,7 +75,8 @@ def covariance(plan, keys):
 def fitter(plan, is_traced):
     """A function of the arrays alone, so that the cases of one plan compile once."""
 
-    def fit_arrays(X, y, keys, **arrays):
+    def fit_arrays(X, y, keys, ridge, **arrays):
+        kind = {"per fit": normeq.PerFit, "leave-one-out": normeq.LeaveOneOut}.get(plan.solver)
         return ENTRY_POINTS[plan.entry](
             plan,
             X,
@@ -85,6 +87,7 @@ def fitter(plan, is_traced):
             rank_tol=plan.rank_tol,
             precision=plan.precision,
             cov=covariance(plan, keys),
+            ridge=kind(ridge) if kind else ridge,
             **arrays,
         )
 
@@ -104,9 +107,19 @@ def as_given(case):
     return X, y, {None: None, "mask": w != 0}.get(plan.weights, w), new_X
 
 
+def ridge_as_given(case):
+    plan = case.plan
+    if plan.solver == "per fit":
+        has_axis = plan.batch, plan.entry == "groups" or plan.is_windowed, plan.targets
+        return case.ridge_per_fit[(*(slice(None) if has else 0 for has in has_axis), ...)]
+    if plan.solver not in RIDGES:
+        return None
+    return case.ridge[0, ...] if plan.solver == "ridge" else case.ridge
+
+
 def fit_case(xp, case):
     plan, (X, y, weights, _) = case.plan, as_given(case)
-    arrays = {"ridge": {"ridge": case.ridge[0, ...], "path": case.ridge}.get(plan.solver)}
+    arrays = {"ridge": ridge_as_given(case)}
     arrays |= {} if case.groups is None else {"codes": case.groups}
     function = fitter(plan, plan.jit and xp.name == "jax")
     return xp.call(function, X, y, case.keys, weights=weights, **arrays)
@@ -122,7 +135,9 @@ def results(xp, case):
     X, y, w, new_X = (a[None] if is_path and a is not None else a for a in as_given(case))
     codes = {} if case.groups is None else {"groups": case.groups}
 
-    of_fits = {name: getattr(fitted, name) for name in (*MEMBERS, "n_absent")}
+    of_fits = {name: getattr(fitted, name) for name in (*MEMBERS, "n_absent", "ridge")}
+    if plan.solver == "leave-one-out":
+        of_fits["loo_mse"] = fitted.loo_mse
     of_rows = {
         "predict": xp.call(fitted.predict, new_X, **codes),
         "residuals": xp.call(fitted.residuals, X, y, **codes),

@@ -74,6 +74,18 @@ def ridge_path(xp):
 
 
 @case()
+def ridge_per_fit(xp):
+    X, y = problem(targets=(3,))
+    return Case(xp.fit(X, y, ridge=normeq.PerFit([0.5, 4, 32]), precision="fast"), X, y)
+
+
+@case()
+def leave_one_out(xp):
+    X, y = problem(targets=(3,))
+    return Case(xp.fit(X, y, ridge=normeq.LeaveOneOut([0.5, 4])), X, y)
+
+
+@case()
 def minimum_norm(xp):
     X, y = problem()
     X[:, 1] = 2 * X[:, 0]
@@ -227,5 +239,5 @@ def test_every_entry_point_has_a_case():
 
 def test_every_member_is_compared_and_not_only_refused():
     xp = Library("numpy", np.asarray)
-    found = members(xp, weighted(xp))
+    found = members(xp, weighted(xp)) | {"loo_mse": members(xp, leave_one_out(xp))["loo_mse"]}
     assert not [name for name, a in found.items() if callable(a) or isinstance(a, Exception)]

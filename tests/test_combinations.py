@@ -12,7 +12,7 @@ import pytest
 from normeq import Status
 
 from . import checks, entry_points
-from .combinations import FIT_LIMITS, STREAMS, STRIDE, Place, draw_case, edge_rows
+from .combinations import FIT_LIMITS, RIDGES, STREAMS, STRIDE, Place, draw_case, edge_rows
 from .libraries import host
 from .tolerances import Expected
 
@@ -108,7 +108,11 @@ def faults_of_fit(xp, expected):
         wanted = [*checks.OF_EVERY_FIT, *checks.OF_INFERENCE * expected.plan.has_inference]
     elif not expected.may_be_inaccurate:
         return [f"status is INACCURATE, at a condition number of {expected.exact.condition:.2g}"]
-    elif expected.plan.is_windowed and is_accurate_alone(xp, expected):
+    elif (
+        expected.plan.is_windowed
+        and expected.plan.precision != "fast"
+        and is_accurate_alone(xp, expected)
+    ):
         return ["status is INACCURATE for the window, but not for `fit` on its rows"]
     else:
         wanted = []
@@ -131,7 +135,8 @@ def is_accurate_alone(xp, expected):
         plan = dataclasses.replace(plan, lags=0)  # The same, as none are paired, and not refused.
     if expected.keys is not None and not (np.diff(np.unique(expected.keys)) <= plan.lags).any():
         plan = dataclasses.replace(plan, lags=0)  # Alone, lags that pair no periods are refused.
-    ridge = expected.ridge if plan.solver in ("ridge", "path") else None
+    ridge = expected.ridge if plan.solver in RIDGES else None
+    plan = dataclasses.replace(plan, solver="ridge") if plan.solver in RIDGES else plan
     arrays = expected.X, expected.y, expected.keys
     weights = None if plan.weights is None else expected.w
     alone = xp.call(entry_points.fitter(plan, False), *arrays, weights=weights, ridge=ridge)

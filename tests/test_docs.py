@@ -10,6 +10,7 @@ import pytest
 
 import normeq._api.fit
 import normeq._api.streams
+import normeq._input.ridge
 
 from .helpers import B, N, assert_close, problem, some_weights
 
@@ -63,7 +64,7 @@ def test_the_plain_fit_of_the_guide_is_a_second_reference(xp):
         assert_close(ours, plain, xp.tol)
 
 
-@pytest.mark.parametrize("module", [normeq._api.fit, normeq._api.streams])
+@pytest.mark.parametrize("module", [normeq._api.fit, normeq._api.streams, normeq._input.ridge])
 def test_docstrings(module):
     failed, attempted = doctest.testmod(module)
     assert attempted

@@ -28,6 +28,10 @@ class Expected:
         self.eps, bits = float(self.info.eps), self.info.bits
         self.coef_tol, self.stderr_tol = COEF[bits], STDERR[bits]
         self.ridge = float(case.ridge[place.penalty])
+        if self.plan.solver == "per fit":
+            self.ridge = float(np.broadcast_to(case.ridge_per_fit, case.shape[1:])[place[1:]])
+        if self.plan.solver == "leave-one-out":  # `check_choice` holds it to be the best.
+            self.ridge = float(case.ridge[np.argmax(case.ridge == self.found("ridge"))])
 
         self.all_rows = rows = case.rows_of(place)
         X, y = case.X[place.table, rows], case.y[place.table, rows, place.target]
@@ -74,6 +78,18 @@ class Expected:
             return solved(np.ones(self.plan.k, bool))
         return exact
 
+    def leave_one_out(self, ridge):
+        """The mean squared error with this ridge, and the error that docs/accuracy.md allows it."""
+        exact = ExactFit(self.X, self.y, self.w, fit_intercept=self.plan.fit_intercept, ridge=ridge)
+        (_, room), share = exact.leverage(), exact.w / exact.weight
+        errors = abs(exact.residuals) / room
+        squares = exact.weight * (exact.x_sd**2).sum() + self.case.ridge.max()
+        relative = (
+            self.stderr_tol + ROUNDINGS * np.finfo(float).eps * squares / self.case.ridge.min()
+        )
+        off = (relative * errors + self.residual_errors) / room
+        return share @ errors**2, share @ (off * (2 * errors + off))
+
     @functools.cached_property
     def covariance(self):
         return ExactCovariance(self.exact, self.plan.cov, self.keys, self.plan.lags)
@@ -90,6 +106,8 @@ class Expected:
     def may_be_inaccurate(self):
         """Whether the fit is near one of the limits in docs/accuracy.md."""
         exact, bits = self.exact, self.info.bits
+        if self.plan.precision == "fast":
+            return True
         if exact.rank_is_grey or exact.condition > CONDITION_LIMIT[bits] / NEAR:
             return True
         return self.is_beyond_robust_limit

@@ -88,7 +88,7 @@ def test_nulls_are_missing_values(column):
         ),
         ({"X": scipy.sparse.csr_array(X)}, TypeError, "toarray"),
         ({"missing": "skip"}, ValueError, "'propagate' or 'drop', not 'skip'"),
-        ({"precision": 64}, ValueError, "'auto' or 'extended'"),
+        ({"precision": 64}, ValueError, "'auto', 'fast' or 'extended'"),
         ({"singular": "raise"}, ValueError, "singular must be"),
         ({"fit_intercept": "no"}, TypeError, "True or False"),
         ({"rank_tol": -1}, ValueError, "from 0 up to 1"),

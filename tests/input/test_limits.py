@@ -28,6 +28,13 @@ OVERSIZE = {
     "fit_groups(A(10, 500), A(10), [0] * 10, n_groups=10**6)": "64 GB",
     "fit(A(1000, 50), A(1000), ridge=A(10**6))": "coarser grid",
     "fit(A(1000, 1000), A(1000), ridge=A(10**4))": "64 GB",
+    "fit(A(200, 10**5), A(200))": "positive ridge",
+    "fit(A(200, 10**5), A(200), ridge=[0, 1])": "positive ridge",
+    "fit(A(20_000, 10**5), A(20_000), ridge=1.0)": "10,000 rows",
+    "fit_groups(A(200, 10**5), A(200), [0] * 200, ridge=1.0)": "normeq.fit takes",
+    "fit(A(1000, 100), A(1000), ridge=PerFit(A(10**6)))": "64 GB",
+    "fit(A(20, 2), A(20), ridge=LeaveOneOut(A(10**6)))": "coarser grid",
+    "fit_rolling(A(10**6, 2), A(10**6), None, ridge=LeaveOneOut([1]))": "shorter window",
     "fit(A(10**5, 1, 20, 2), A(1, 10**5, 20))": "broadcast",
     "fit(A(20, 1000), A(20, 10**5), cov='HC1')": "64 GB",
     "fit(A(20, 1000), A(20, 10**5) * np.nan, missing='drop')": "64 GB",
@@ -88,14 +95,16 @@ class Accepted(Exception):
         lambda: normeq.fit_rolling(ones(10**5, 5), ones(10**5), None, cov="HC1"),
         lambda: normeq.fit(ones(10**5, 50, 20), ones(10**5, 50), ridge=ones(100)),
         lambda: normeq.fit(ones(50, 1000), ones(50, 10**6)),
+        lambda: normeq.fit(ones(200, 10**7), ones(200), ridge=1.0),
+        lambda: normeq.fit(ones(200, 10**7), ones(200), singular="minimum_norm"),
     ],
 )
 def test_real_sizes_are_accepted(call, monkeypatch):
     def stop(*args):
         raise Accepted
 
-    monkeypatch.setattr(_fit, "least_squares", stop)
-    monkeypatch.setattr(_fit, "grouped", stop)
+    for name in ("least_squares", "ridge_regression", "grouped"):
+        monkeypatch.setattr(_fit, name, stop)
     with pytest.raises(Accepted):
         call()
 

@@ -1,10 +1,9 @@
 """Fits of data in memory. Each reads its arguments, deals out the rows, and calls `_solve`."""
 
 import math
-from dataclasses import replace
 from typing import Any, Literal, Unpack
 
-from .._backend import Array, Backend, backend_of, tree_map
+from .._backend import Array, Backend, backend_of, replace, tree_map
 from .._core.data.groups import Codes, grouped
 from .._core.data.problems import RowSource, broadcast
 from .._core.data.window_rows import WindowRows

@@ -14,7 +14,19 @@ import numpy as np
 from .backend import Backend, compiled
 from .execution import Pick, all_fits
 from .numpy import NUMPY
-from .records import A, Array, DType, Shape, T, leaves, record, register_records, static, tree_map
+from .records import (
+    A,
+    Array,
+    DType,
+    Shape,
+    T,
+    leaves,
+    record,
+    register_records,
+    replace,
+    static,
+    tree_map,
+)
 
 __all__ = [
     "NUMPY",
@@ -31,6 +43,7 @@ __all__ = [
     "leaves",
     "record",
     "register_records",
+    "replace",
     "static",
     "tree_map",
 ]

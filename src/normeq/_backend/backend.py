@@ -1,6 +1,5 @@
 """`Backend`: all that the core may ask of an array library."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec
 
@@ -46,7 +45,6 @@ def compiled(
 ) -> Callable[Concatenate[Backend, P], T]:
     """Make a function of `(xp, *records)` one step of `Execution.run`, which JAX compiles whole."""
 
-    @functools.wraps(function)
     def step(xp: Backend, /, *args: P.args, **_: P.kwargs) -> T:
         return xp.execution.run(function, *args)
 

@@ -145,6 +145,8 @@ class Execution:
         A library that needs fixed shapes lets its last run overlap the one before; `repeated` is
         then the number of leading blocks to ignore, and otherwise None.
         """
+        if count <= size:
+            return step(0, count, None)
         runs = range(0, count, size)
         length = 2 ** max(len(runs).bit_length() - 5, 0)  # Up to 32 sums are held at once.
 
@@ -159,7 +161,7 @@ class Execution:
         xp = self.xp
         rows = xp.slice_along(array, -2, start, count * length)
         rows = xp.reshape(rows, (*rows.shape[:-2], count, length, rows.shape[-1]))
-        return xp.moveaxis(rows, -3, 0)
+        return xp.permute_dims(rows, (last := rows.ndim - 3, *range(last), last + 1, last + 2))
 
     # Hints about layout, which change no value
 

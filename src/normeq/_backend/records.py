@@ -42,6 +42,17 @@ def register_records() -> None:
         sys.modules["jax"].tree_util.register_dataclass(_unknown_to_jax.pop())
 
 
+if TYPE_CHECKING:  # A type checker knows the fields that this one takes.
+    from dataclasses import replace as replace
+else:
+
+    def replace(old, /, **changes):
+        """`dataclasses.replace` for a record, in a fifth of the time."""
+        new = object.__new__(type(old))
+        vars(new).update(vars(old), **changes)
+        return new
+
+
 def tree_map(function: Callable[..., Any], tree: T, *others: Any) -> T:
     """Apply a function to the corresponding arrays of records or tuples of one structure."""
     node: Any = tree
@@ -54,8 +65,9 @@ def tree_map(function: Callable[..., Any], tree: T, *others: Any) -> T:
         fields = vars(node)
         fields.update(given)
         for name in names:
-            rest = [getattr(other, name) for other in others] if others else ()
-            fields[name] = tree_map(function, given[name], *rest)
+            if (part := given[name]) is not None:
+                rest = [getattr(other, name) for other in others] if others else ()
+                fields[name] = tree_map(function, part, *rest)
     else:
         node = function(node, *others)
     return node

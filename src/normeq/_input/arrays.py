@@ -130,6 +130,8 @@ def operand_of(name: str, value: Any) -> Operand:
     """One argument as a real array of its own library."""
     if type(value) is np.ndarray and value.dtype.char in "fd":
         return Operand(value)
+    if type(value) is float:
+        return Operand(np.asarray(value))
     if isinstance(value, Operand):
         return value
     if value is None:

@@ -130,9 +130,9 @@ def check_robust_windows(rows: int, window: int) -> None:
     visits = rows * window - window * (window - 1) // 2  # The first windows are short.
     if visits > MAX_WINDOW_ROWS:
         raise ValueError(
-            f"A robust cov visits each row of each window: {visits:,} rows for this series, and "
-            f'the limit is {MAX_WINDOW_ROWS:,}. Use a shorter window or cov="classical", or call '
-            "normeq.fit on the windows whose robust errors you need."
+            "A robust cov, like LeaveOneOut, visits each row of each window: "
+            f"{visits:,} rows for this series, and the limit is {MAX_WINDOW_ROWS:,}. Use a shorter "
+            "window, leave that option out, or call normeq.fit on the windows that you need."
         )
 
 

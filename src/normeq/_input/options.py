@@ -87,7 +87,8 @@ def check_inference(model: LinearModel, subject: str = "Inference") -> None:
 def choice(name: str, value: Any, *allowed: str) -> str:
     """The value, if it is one of those allowed."""
     if not isinstance(value, str) or value not in allowed:
-        raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
+        *others, last = map(repr, allowed)
+        raise ValueError(f"{name} must be {', '.join(others)} or {last}, not {value!r}.")
     return value
 
 

@@ -1,10 +1,11 @@
 """The choices for `ridge`, and how its values lie against the fits."""
 
 import math
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-from .._backend import Array, Backend, DType, Shape, T, backend_of, record, tree_map
+import numpy as np
+
+from .._backend import Array, Backend, DType, Shape, T, backend_of, record, replace, tree_map
 from .._core.solve.solution import LinearModel
 from .arrays import Operand, operand_of
 from .limits import check_ridges
@@ -78,7 +79,7 @@ def with_ridge(model: LinearModel, ridge: Any) -> LinearModel:
         raise ValueError(
             'LeaveOneOut makes more than the one pass that precision="fast" allows. Leave it out.'
         )
-    has_zero = known is not None and bool((known == 0).any())
+    has_zero = known is not None and np.count_nonzero(known) < known.size
     return replace(
         model,
         has_ridge=True,

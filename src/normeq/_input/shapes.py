@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-from .._backend import Array, Backend, DType, Shape, tree_map
+from .._backend import Array, Backend, DType, Shape, replace, tree_map
 from .._core.arithmetic.rounding import PerColumn
 from .._core.data.rows import Rows
 from .._core.solve.casting import Cast

@@ -23,6 +23,12 @@ def _reduced(whole: Any, pair: Any, x: Array, *, axis: Any = None, keepdims: boo
     return whole(x, axis, keepdims=keepdims)
 
 
+def _position(find: Any, x: Array, *, axis: int, keepdims: bool = False) -> Array:
+    # Lowering knows nothing of `allowing_float64`, and could not make the int64 that it implies.
+    found = find(x, axis % x.ndim, jnp.int32).astype(int)
+    return jnp.expand_dims(found, axis) if keepdims else found
+
+
 class Jax(Backend):
     differentiates = True
     varying: frozenset[str]  # The axes of an enclosing `shard_map` along which the data varies.
@@ -30,6 +36,8 @@ class Jax(Backend):
     sum = staticmethod(functools.partial(_reduced, jnp.sum, lax.add))
     max = staticmethod(functools.partial(_reduced, jnp.max, lax.max))
     all = staticmethod(functools.partial(_reduced, jnp.all, jnp.logical_and))
+    argmax = staticmethod(functools.partial(_position, lax.argmax))
+    argmin = staticmethod(functools.partial(_position, lax.argmin))
 
     def is_traced(self, array: Array) -> builtins.bool:
         return isinstance(array, jax.core.Tracer)

@@ -46,4 +46,5 @@ class NumPyExecution(Execution):
         return array
 
     def columns_apart(self, array: Array) -> Array:
-        return np.moveaxis(np.moveaxis(array, -1, 0).copy(), 0, -1)
+        last = array.ndim - 1
+        return array.transpose(last, *range(last)).copy().transpose(*range(1, last + 1), 0)

@@ -9,16 +9,18 @@ import numpy as np
 
 from .. import distributions
 from ..backend import Backend
-from ..records import Array, DType
+from ..records import Array, DType, Shape
 
 # `python -m benchmarks.tuning` varies each of these.
 SMALL_MATRIX = 32  # Up to here, a loop over columns beats LAPACK, given...
 MANY_FITS = 64  # ...this many fits.
 
+_TINY = 256  # With up to this many entries, a call costs more than its arithmetic.
 _HEAD = 16  # The rows among which a first one that counts is sought before the rest.
 _SUMMED_IN_SEQUENCE = 32  # More would cost accuracy.
 _FAR_T, _FAR_TAIL = 1e150, 1e-100  # Beyond these, SciPy's functions for t overflow.
 
+_INTEGER, _FLOAT = np.dtype(int), np.dtype(float)
 _add: Any = np.add.reduce
 
 
@@ -30,9 +32,40 @@ class NumPy(Backend):
     any = staticmethod(lambda a, axis=None, **rest: np.logical_or.reduce(a, axis, **rest))
     max = staticmethod(lambda a, axis=None, **rest: np.maximum.reduce(a, axis, **rest))
     isdtype = staticmethod(functools.cache(np.isdtype))
-    broadcast_to = staticmethod(
-        lambda a, shape: a if a.shape == shape else np.broadcast_to(a, shape)
+    min = staticmethod(lambda a, axis=None, **rest: np.minimum.reduce(a, axis, **rest))
+    finfo = staticmethod(functools.cache(np.finfo))
+
+    def broadcast_to(self, a: Array, shape: Shape) -> Array:
+        if a.shape == shape:
+            return a
+        return (
+            self.full(shape, a, dtype=a.dtype)
+            if math.prod(shape) <= _TINY
+            else np.broadcast_to(a, shape)
+        )
+
+    def full(self, shape: Shape, value: Any, *, dtype: DType, device: None = None) -> Array:
+        array = np.empty(shape, dtype)
+        array[...] = value
+        return array
+
+    def full_like(self, a: Array, value: Any, *, dtype: DType = None) -> Array:
+        array = np.empty_like(a, dtype)
+        array[...] = value
+        return array
+
+    ones = functools.partialmethod(full, value=1)
+    ones_like, zeros_like = (
+        functools.partialmethod(full_like, value=1),
+        functools.partialmethod(full_like, value=0),
     )
+
+    def clip(self, a: Array, min: Any = None, max: Any = None) -> Array:
+        a = a if min is None else np.maximum(a, min)
+        return a if max is None else np.minimum(a, max)
+
+    def power_of_two(self, x: Array) -> Array:
+        return np.ldexp(x.dtype.type(0.5), np.frexp(x)[1])
 
     def sum(self, a: Array, *, axis: int | None = None, keepdims: builtins.bool = False) -> Array:
         # Only along memory is a sum pairwise, so halve a long first axis by hand.
@@ -51,8 +84,8 @@ class NumPy(Backend):
 
     def count_nonzero(self, a: Array, *, axis: int, keepdims: builtins.bool = False) -> Array:
         flags = a.astype(bool, copy=False)
-        if a.ndim == 1:
-            return _add(flags, keepdims=keepdims)
+        if a.ndim == 1 or a.size <= _TINY:
+            return _add(flags, axis, keepdims=keepdims)
         # Bytes add up fastest in the narrowest type that cannot overflow.
         narrow = np.min_scalar_type(a.shape[axis])
         return _add(flags.view(np.uint8), axis, narrow, keepdims=keepdims).astype(int)
@@ -64,7 +97,7 @@ class NumPy(Backend):
         return None
 
     def default_dtype(self, kind: str, like: Array) -> DType:
-        return np.dtype(int if kind == "integral" else float)
+        return _INTEGER if kind == "integral" else _FLOAT
 
     def has_float64(self, like: Array) -> builtins.bool:
         return True
@@ -93,7 +126,9 @@ class NumPy(Backend):
         return super().matvec(matrix, vector)
 
     def inner(self, a: Array, b: Array) -> Array:
-        if a.size == b.size == a.shape[-1] == b.shape[-1] <= SMALL_MATRIX:  # It starts sooner.
+        # `vecdot` starts sooner and calls BLAS, but `einsum` can run along the fits.
+        is_long = a.shape[-1] >= _TINY and a.strides[-1] == b.strides[-1] == a.itemsize
+        if a.shape[-1] == b.shape[-1] and (is_long or max(a.size, b.size) <= _TINY):
             return np.vecdot(a, b)
         return np.einsum("...i,...i->...", a, b)
 
@@ -134,7 +169,7 @@ class NumPy(Backend):
 def lies_along_fits(matrices: Array) -> bool:
     """Whether the fits of a stack of small matrices lie next to each other in memory."""
     return (
-        math.prod(matrices.shape[:-2]) >= MANY_FITS
+        min(matrices.strides[-2:]) >= MANY_FITS * matrices.itemsize
+        and math.prod(matrices.shape[:-2]) >= MANY_FITS
         and max(matrices.shape[-2:]) <= SMALL_MATRIX
-        and min(matrices.strides[-2:]) >= MANY_FITS * matrices.itemsize
     )

@@ -5,7 +5,6 @@ of them is added up within each run. So memory does not depend on how uneven the
 """
 
 import math
-from dataclasses import replace
 from typing import Any, Self
 
 from ..._backend import (
@@ -18,6 +17,7 @@ from ..._backend import (
     backend_of,
     compiled,
     record,
+    replace,
     static,
     tree_map,
 )
@@ -92,7 +92,7 @@ class Groups(RowSource):
             return tree_map(lambda a: xp.take(a, index, axis=axis), tree)
 
         per_fit = tree_map(lambda a: at(runs.owner, a) if a.shape[axis] > 1 else a, per_fit)
-        if math.isinf(blocking.rows(xp, self.k, self.dtype)):
+        if math.isinf(blocking.rows(xp, self.n, self.k, self.dtype)):
             # Spare tiles are not added up, so they must not pass for the last group's.
             first = xp.where(runs.place < count, tile - runs.place, tile)
             block = replace(self.tiles.block(xp, 0, 1, self.tiles.n), first=first)

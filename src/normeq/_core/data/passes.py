@@ -12,6 +12,7 @@ from ..._backend import Backend, DType
 from ..arithmetic.double_double import total
 from ..arithmetic.rounding import SOLVER_ERROR
 
+LITTLE_DATA = 2**17  # With up to this many entries, a pass is mostly overhead.
 DOUBLE_DOUBLE_COPIES = 4  # Sums in double-double hold this many times more data at once.
 WHITENING_COPIES = 32  # Whitening in double-double holds this many copies of the rows.
 
@@ -30,18 +31,21 @@ class Blocking(NamedTuple):
     by_column: bool = False
     """Whether the work runs along each column, which should then be contiguous."""
 
-    def rows(self, xp: Backend, k: int, dtype: DType) -> float:
-        """The rows in a block of k columns."""
+    def rows(self, xp: Backend, n: int, k: int, dtype: DType) -> float:
+        """The rows in a block of a design of this size."""
+        if self.length:
+            return self.length[dtype != xp.float64]
         # Short blocks keep sums accurate, but many columns need long ones to keep products fast.
-        by_columns = min(max(256, 8 * k), 2048), min(max(64, 4 * k), 256)
-        return (self.length or by_columns)[dtype != xp.float64]
+        if dtype != xp.float64:
+            return min(max(64, 4 * k), 256)
+        return min(max(64, 2 * k) if n * k <= LITTLE_DATA else max(256, 8 * k), 2048)
 
     def relative_error(self, xp: Backend, n: int, k: int, dtype: DType) -> float:
         """The error of a sum of n rows, over the sum of the magnitudes.
 
         It comes from within a block and from among the blocks.
         """
-        length = min(self.rows(xp, k, dtype), n)
+        length = min(self.rows(xp, n, k, dtype), n)
         return math.hypot(SOLVER_ERROR, length / 8, math.sqrt(n / length) / 16) * float(
             xp.finfo(dtype).eps
         )

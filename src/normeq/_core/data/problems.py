@@ -68,7 +68,7 @@ class Problems(abc.ABC):
     def shape_with(self, per_fit: Any) -> Shape:
         """The shape of the fits, where these values make several from one fit's rows."""
         shape = self.shape
-        shapes = [a.shape[: len(shape)] for a in leaves(per_fit)]
+        shapes = {a.shape[: len(shape)] for a in leaves(per_fit)}
         return functools.reduce(broadcast, shapes, shape)
 
     def tile(self, fits: float, shape: Shape) -> Shape:
@@ -136,6 +136,7 @@ class RowSource(Problems):
         """
 
 
+@functools.lru_cache(maxsize=256)
 def broadcast(a: Shape, b: Shape) -> Shape:
     """The common shape of two with as many axes."""
     return a if a == b else tuple(n if m == 1 else m for m, n in zip(a, b, strict=True))

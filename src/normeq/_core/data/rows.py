@@ -2,10 +2,20 @@
 
 import functools
 import math
-from dataclasses import replace
 from typing import Any, Self
 
-from ..._backend import Array, Backend, DType, Pick, Shape, all_fits, record, static, tree_map
+from ..._backend import (
+    Array,
+    Backend,
+    DType,
+    Pick,
+    Shape,
+    all_fits,
+    record,
+    replace,
+    static,
+    tree_map,
+)
 from .passes import AT_ONCE, SEARCH, SUM, Blocking, Reduction
 from .problems import Block, RowSource, Summand, broadcast
 
@@ -103,8 +113,9 @@ class Rows(RowSource):
 
         x = xp.reshape(self.x, (*self.x.shape[:-2], 1, self.n, self.k))  # One axis for targets.
         x, y = (xp.astype(cut(a), self.dtype, copy=False) for a in (x, self.y))
-        y, w, key = y.mT, *tree_map(lambda a: cut(a).mT, (self.w, self.key))
         laid_out = xp.execution.columns_apart if blocking.by_column else lambda a: a
+        y = laid_out(y) if 1 < y.shape[-1] < length else y
+        y, w, key = y.mT, *tree_map(lambda a: cut(a).mT, (self.w, self.key))
         if not self.is_weighted:
             return Block(laid_out(x), y, None, key)
         is_mask = w is None or w.dtype == xp.bool
@@ -132,9 +143,11 @@ class Rows(RowSource):
     def accumulate(
         self, xp: Backend, blocking: Blocking, summand: Summand, *per_fit: Any, how: Reduction = SUM
     ) -> tuple[Any, ...]:
-        is_small = self._size(blocking) <= max(xp.tuning.working_elements, xp.tuning.whole_elements)
-        is_one_block = self.n <= blocking.rows(xp, self.k, self.dtype)
-        if not blocking.copies or (is_small and is_one_block):
+        size, most = self._size(blocking), blocking.rows(xp, self.n, self.k, self.dtype)
+        is_one_block = self.n <= most
+        if not blocking.copies or (
+            is_one_block and size <= max(xp.tuning.working_elements, xp.tuning.whole_elements)
+        ):
             return summand(xp, self.block(xp, 0, 1, self.n, blocking), *per_fit)
         parts = 1 if is_one_block else math.gcd(self.n, xp.execution.devices)
         rows = self
@@ -142,8 +155,8 @@ class Rows(RowSource):
             rows = tree_map(lambda a: xp.execution.blocks(a, 0, parts, self.n // parts), self)
             per_fit = tree_map(lambda a: a[None, ...], per_fit)
         found = xp.execution.on_platform(
-            lambda xp: rows._accumulate_in_tiles(xp, blocking, summand, per_fit, how),
-            rows._size(blocking),
+            lambda xp: rows._accumulate_in_tiles(xp, blocking, most, summand, per_fit, how),
+            size,
         )
         return how.along(xp, found) if parts > 1 else found
 
@@ -153,10 +166,16 @@ class Rows(RowSource):
         return (fits + designs * self.k) * self.n * blocking.copies
 
     def _accumulate_in_tiles(
-        self, xp: Backend, blocking: Blocking, summand: Summand, per_fit: Any, how: Reduction
+        self,
+        xp: Backend,
+        blocking: Blocking,
+        most: float,
+        summand: Summand,
+        per_fit: Any,
+        how: Reduction,
     ) -> Any:
         """`accumulate`, for as many fits and blocks at a time as suit the cache."""
-        length = _block_length(self.n, blocking.rows(xp, self.k, self.dtype))
+        length = _block_length(self.n, most)
         count, remainder = divmod(self.n, length)
         # To zero the absent rows of many blocks takes a copy, even where the products make none.
         is_in_place = (
@@ -165,15 +184,10 @@ class Rows(RowSource):
             and not (self.is_weighted and count > 1)
         )
         elements = math.inf if is_in_place else xp.tuning.working_elements / blocking.copies
-        if self.shares_x and blocking.only_products:
-            fits = max(elements / length, self.k + 1)
-        elif self.sharing > 1:  # Rows of y are long, and memory is read fastest along them.
-            fits = self.fits_in(2 * elements, length)
-        else:
-            fits = self.fits_in(elements, length * min(count, xp.tuning.blocks_at_once))
+        add = functools.partial(how.pair, xp)
 
-        def of_fits(pick: Pick) -> Any:
-            rows, values = self.take(pick), tree_map(pick, per_fit)
+        def of_fits(pick: Pick, room: float | None = None) -> Any:
+            rows, values = self.take(pick), per_fit if pick is all_fits else tree_map(pick, per_fit)
 
             def of_blocks(first: Any, size: int, repeated: Any, length_: int = length) -> Any:
                 terms = summand(
@@ -183,12 +197,19 @@ class Rows(RowSource):
                     terms = tree_map(lambda a: _zero_before(xp, a, repeated), terms)
                 return terms if size == 1 else how.along(xp, terms)
 
-            room = rows.fits_in(elements, length) / max(math.prod(rows.shape), 1)
+            room = room or rows.fits_in(elements, length) / max(math.prod(rows.shape), 1)
             size = count if math.isinf(room) else max(int(min(room, xp.tuning.blocks_at_once)), 1)
-            add = functools.partial(how.pair, xp)
             result = xp.execution.fold_blocks(of_blocks, add, count, size)
             return add(result, of_blocks(count, 1, None, remainder)) if remainder else result
 
+        if self._size(blocking) <= xp.tuning.working_elements and not is_in_place:
+            return of_fits(all_fits, count)
+        if self.shares_x and blocking.only_products:
+            fits = max(elements / length, self.k + 1)
+        elif self.sharing > 1:  # Rows of y are long, and memory is read fastest along them.
+            fits = self.fits_in(2 * elements, length)
+        else:
+            fits = self.fits_in(elements, length * min(count, xp.tuning.blocks_at_once))
         shape = self.shape_with(per_fit)
         return xp.execution.map_fits(of_fits, shape, self.tile(fits, shape))
 
@@ -200,6 +221,7 @@ def _middle_row(xp: Backend, rows: Array, dtype: DType) -> Array:
     return xp.maximum(xp.minimum(a, b), xp.minimum(xp.maximum(a, b), c))
 
 
+@functools.lru_cache(maxsize=64)
 def _block_length(n: int, most: float) -> int:
     """A length that leaves no rows over, if one is nearly as long. That is less to compile."""
     if n <= most:

@@ -5,13 +5,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..._backend import Array, Backend, Pick, T, leaves, tree_map
+from ..._backend import Array, Backend, Pick, T, all_fits, leaves, tree_map
+from .passes import LITTLE_DATA
 from .problems import Problems, RowSource, broadcast
 
 # `python -m benchmarks.tuning` varies each of these.
 _FEW_COLUMNS = 16
 _ROWS_PER_COLUMN = 16
-_LITTLE_DATA = 2**17  # Entries.
 
 
 def tile_by_tile(
@@ -25,13 +25,14 @@ def tile_by_tile(
     def decorate(solver: Callable[..., T]) -> Callable[..., T]:
         @functools.wraps(solver)
         def tiled(xp: Backend, problems: Problems, model: Any, ridge: Array | None) -> T:
-            shape, designs = problems.shape_with(ridge), problems.design_shape
-            if math.prod(shape) == 1:
-                return solver(xp, problems, model, ridge)
+            own, designs = problems.shape, problems.design_shape
+            shape = own if ridge is None else broadcast(own, ridge.shape)
             order, length = (problems.n, problems.k) if is_dual else (problems.k, problems.n)
             factors = designs if ridge is None else broadcast(designs, ridge.shape)
             entries = max(math.prod(shape), 1) * (problems.k + 2) + math.prod(factors) * order**2
-            fits = xp.tuning.solved_elements / (copies * entries) * math.prod(problems.shape)
+            if math.prod(shape) == 1 or copies * entries <= xp.tuning.solved_elements:
+                return solver(xp, problems, model, ridge)
+            fits = xp.tuning.solved_elements / (copies * entries) * math.prod(own)
             # Each tile sums its designs again, which must not be most of the work.
             least = 8 * order + 4 if factors[-1] == designs[-1] else length / max(order, 1)
             fits = max(fits, min(problems.sharing, least))
@@ -53,14 +54,14 @@ def starts_in_float64(xp: Backend, rows: RowSource) -> bool:
     """
     entries = rows.n * (math.prod(rows.design_shape) * rows.k + math.prod(rows.shape))
     is_square = rows.k > _FEW_COLUMNS and rows.n < _ROWS_PER_COLUMN * rows.k
-    return is_square or entries <= _LITTLE_DATA
+    return is_square or entries <= LITTLE_DATA
 
 
 def is_worth_compiling(xp: Backend, rows: RowSource) -> bool:
     """Whether a method that only saves going on to double-double repays any time to compile it."""
     if not xp.is_traced(leaves(rows)[0]):
         return True
-    return rows.k > _FEW_COLUMNS or rows.n * (rows.k + rows.sharing) > _LITTLE_DATA
+    return rows.k > _FEW_COLUMNS or rows.n * (rows.k + rows.sharing) > LITTLE_DATA
 
 
 def on_small_matrices(xp: Backend, problems: Problems, function: Callable[..., T], *args: Any) -> T:
@@ -81,10 +82,13 @@ def recompute_flagged(
 
     A lot may hold fits that are not flagged too. `is_one_lot` says that `problems` is such a lot.
     """
+    if is_one_lot and not xp.may_be_any(flags):
+        return old
     axis, size = problems.lots(xp)
 
     def of_lot(pick: Pick, before: T) -> T:
-        return function(xp, problems.take(pick), before, *tree_map(pick, per_fit))
+        values = per_fit if pick is all_fits else tree_map(pick, per_fit)
+        return function(xp, problems.take(pick), before, *values)
 
     return xp.execution.recompute(
         flags, of_lot, old, axis, flags.shape[axis] if is_one_lot else size

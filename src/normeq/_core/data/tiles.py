@@ -56,7 +56,7 @@ def map_rows(
 
 def map_block(xp: Backend, function: Callable[..., T], block: Block, per_fit: Any) -> T:
     """`function(xp, block, per_fit)` in double-double, even for a block of all of a fit's rows."""
-    if block.y.shape[-1] <= SQUARES.rows(xp, 0, block.y.dtype) and block.first is None:
+    if block.y.shape[-1] <= SQUARES.rows(xp, 0, 0, block.y.dtype) and block.first is None:
         return function(xp, block, per_fit)
     rows, cost = Block(block.x, block.y, block.w), WHITENING_COPIES * (block.x.shape[-1] + 2)
     return map_rows(xp, function, block.y.ndim - 1, rows, per_fit, cost)
@@ -65,7 +65,7 @@ def map_block(xp: Backend, function: Callable[..., T], block: Block, per_fit: An
 def sum_in_blocks(xp: Backend, function: Callable[..., Array], rows: Real, matrix: Real) -> Array:
     """The sum of `function(xp, block, matrix)`, itself a matrix, over blocks of `(..., n, p)`."""
     *fits, n, p = rounded(rows).shape
-    count = math.ceil(n / SQUARES.rows(xp, p, rounded(rows).dtype))
+    count = math.ceil(n / SQUARES.rows(xp, n, p, rounded(rows).dtype))
     if count <= 1:
         return function(xp, rows, matrix)
     length = math.ceil(n / count)

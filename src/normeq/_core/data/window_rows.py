@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Self
 
 from ..._backend import (
@@ -15,6 +14,7 @@ from ..._backend import (
     all_fits,
     backend_of,
     record,
+    replace,
     static,
     tree_map,
 )

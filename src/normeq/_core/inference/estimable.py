@@ -10,9 +10,8 @@ coordinates are u. The row's own rounding adds Σ rounding_j |x_j v_j|.
 """
 
 import functools
-from dataclasses import replace
 
-from ..._backend import Array, Backend, Pick
+from ..._backend import Array, Backend, Pick, replace
 from ..arithmetic.guards import norm, scaled_rows
 from ..arithmetic.rounding import along_columns, stored_rounding
 from ..data.problems import broadcast

@@ -8,10 +8,9 @@ so no covariance matrix is formed.
 """
 
 import math
-from dataclasses import replace
 from typing import Any, Generic, NamedTuple
 
-from ..._backend import A, Array, Backend, compiled, record, static
+from ..._backend import A, Array, Backend, compiled, record, replace, static
 from ..arithmetic.guards import positive_or_one, quotient, root, scaled_rows
 from ..arithmetic.rounding import ROUNDING, epsilon
 from ..arithmetic.status import Status, flag, has_failed

@@ -5,9 +5,8 @@ identity over `df_resid`. `sandwich` decides which of the estimates here a fit n
 """
 
 import functools
-from dataclasses import replace
 
-from ..._backend import Array, Backend, record, tree_map
+from ..._backend import Array, Backend, record, replace, tree_map
 from ..arithmetic.double_double import Real, as_double_double
 from ..arithmetic.guards import largest, norm, positive_or_one
 from ..arithmetic.rounding import ROUNDING, epsilon, promise
@@ -190,7 +189,7 @@ def _may_cancel(xp: Backend, matrix: Array, is_kept: Array) -> Array:
     matrix = xp.where(is_kept[..., None], matrix, xp.identity(matrix))
     factor = xp.kernels.inverse_cholesky(matrix)
     loss = 1 + xp.sum(xp.diagonal(matrix) * xp.inner(factor, factor) - 1, axis=-1)
-    error = SQUARES.rows(xp, 0, matrix.dtype) / 8 * epsilon(xp, matrix)
+    error = SQUARES.rows(xp, 0, 0, matrix.dtype) / 8 * epsilon(xp, matrix)
     return ~(error * loss <= promise(xp, matrix.dtype).stderr)
 
 

@@ -7,10 +7,9 @@ A line is evaluated about a point of the data, so that no offset cancels:
 
 import functools
 import math
-from dataclasses import replace
 from typing import Any, Generic, NamedTuple
 
-from ..._backend import A, Array, Backend, DType, Shape, T, tree_map
+from ..._backend import A, Array, Backend, DType, Shape, T, replace, tree_map
 from ..arithmetic.guards import positive_or_one
 from ..arithmetic.status import has_failed
 from ..data.passes import Blocking

@@ -16,8 +16,7 @@ from ..._backend import Array, Backend
 from ..arithmetic.guards import positive_or_one, root
 from ..arithmetic.rounding import stored_rounding
 from ..arithmetic.status import has_failed
-from ..solve.solution import LinearModel, Solution
-from .whitening import variance_inflation
+from ..solve.solution import LinearModel, Solution, variance_inflation
 
 
 def coef(xp: Backend, s: Solution, model: LinearModel) -> Array:

@@ -7,9 +7,9 @@ Setting its gradient to zero gives the normal equations,
 With more columns than rows, a ridge or a minimum norm is found from their n × n dual instead.
 """
 
-from dataclasses import replace
+from collections.abc import Callable
 
-from ..._backend import Array, Backend, compiled, leaves
+from ..._backend import Array, Backend, compiled, leaves, replace
 from ..data.problems import RowSource
 from ..data.rows import Rows
 from ..data.schedule import with_derivatives
@@ -51,7 +51,7 @@ def solve(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None)
             may_retry and xp.may_be_any(compiled(is_inaccurate)(xp, s))
         ):
             return replace(s, design=replace(s.design, dual_factor=None), dual_coef=None)
-    solver = solve_by_panels if suits_panels(rows, model) else solve_rows
+    solver: Callable[..., Solution] = solve_by_panels if suits_panels(rows, model) else solve_rows
     solver = solve_windows if isinstance(rows, WindowRows) else solver
     # This calls `solver(xp, rows, model, ridge)`. `smooth_solution` only supplies derivatives.
     s = with_derivatives(xp, solver, smooth_solution, rows, model, ridge)

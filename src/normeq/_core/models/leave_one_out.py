@@ -11,10 +11,9 @@ same form with T'S⁻¹T in place of T'T, and there the residual is α_i / (M⁻
 """
 
 import math
-from dataclasses import replace
 from typing import Any
 
-from ..._backend import Array, Backend, compiled, leaves, record, tree_map
+from ..._backend import Array, Backend, compiled, leaves, record, replace, tree_map
 from ..arithmetic.status import Status, flag
 from ..data.passes import AT_ONCE, LEAVE_ONE_OUT
 from ..data.problems import Block, RowSource

@@ -4,10 +4,9 @@ Each distinct ridge λ needs its own factor of X'WX + λI. So among targets that
 that have the same ridge are solved together, and the result keeps the design once, with no factor.
 """
 
-from dataclasses import replace
 from typing import Any
 
-from ..._backend import Array, Backend, compiled, tree_map
+from ..._backend import Array, Backend, compiled, replace, tree_map
 from ..arithmetic.status import has_failed
 from ..data.problems import RowSource
 from ..data.rows import Rows
@@ -51,7 +50,7 @@ def _by_value(
 ) -> Solution:
     """One solution for the targets of each distinct ridge, joined in the targets' order."""
     axis, order = len(rows.shape) - 1, xp.argsort(choice, stable=True)
-    parts = []
+    parts: list[Solution] = []
     for i in range(values.shape[0]):
         (targets,) = xp.nonzero(choice == i)
         some = replace(rows, y=xp.take(rows.y, targets, axis=-1))
@@ -61,7 +60,7 @@ def _by_value(
     def joined(*arrays: Array) -> Array:
         return xp.take(xp.concat(arrays, axis=axis), xp.argsort(order), axis=axis)
 
-    lines = tree_map(joined, *(replace(s, design=None) for s in parts))
+    lines = tree_map(joined, *(s.lines() for s in parts))
     return replace(lines, design=parts[0].design)
 
 

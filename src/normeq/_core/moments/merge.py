@@ -5,10 +5,9 @@ With total weights W_a and W_b, and d the difference of the means,
     xx = xx_a + xx_b + d d' W_a W_b / (W_a + W_b).
 """
 
-from dataclasses import replace
 from typing import Any
 
-from ..._backend import Array, Backend, compiled, tree_map
+from ..._backend import Array, Backend, compiled, replace, tree_map
 from ..arithmetic import double_double as dd
 from ..arithmetic.rounding import epsilon
 from ..data.problems import Problems, where_fits

@@ -7,9 +7,7 @@ A pass sums products about an origin near the data. With z = x - x₀, v = y - y
 are then the products about the means. Little cancels, however far the data lies from 0.
 """
 
-from dataclasses import replace
-
-from ..._backend import Array, Backend, record, static, tree_map
+from ..._backend import Array, Backend, record, replace, static, tree_map
 from ..arithmetic import double_double as dd
 from ..arithmetic.double_double import DOUBLE_DOUBLE_ERROR, DoubleDouble, Real, rounded
 from ..arithmetic.guards import positive_or_one

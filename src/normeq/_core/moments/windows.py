@@ -8,10 +8,9 @@ the units do not suit ends up `INACCURATE` or `NONFINITE`, and `solve/windows.py
 
 import math
 import operator
-from dataclasses import replace
 from typing import Any
 
-from ..._backend import Array, Backend, compiled, record, tree_map
+from ..._backend import Array, Backend, compiled, record, replace, tree_map
 from ..arithmetic.double_double import Real, as_double_double, choose, rounded, two_sum
 from ..arithmetic.rounding import in_range
 from ..arithmetic.running_sums import delayed, running_error, running_total

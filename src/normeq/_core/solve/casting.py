@@ -4,9 +4,8 @@ To first order, errors dX and dy move the slopes by (X'X)⁻¹ (dX'r + X'(dy - d
 """
 
 import math
-from dataclasses import replace
 
-from ..._backend import Array, Backend, compiled, record, static
+from ..._backend import Array, Backend, compiled, record, replace, static
 from ..arithmetic.guards import norm
 from ..arithmetic.rounding import ROUNDING, PerColumn, by_column, epsilon, promise
 from ..arithmetic.status import Status, flag

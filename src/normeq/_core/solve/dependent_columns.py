@@ -14,9 +14,8 @@ pass over the rows measures |Xv| itself.
 """
 
 import math
-from dataclasses import replace
 
-from ..._backend import Array, Backend, tree_map
+from ..._backend import Array, Backend, replace, tree_map
 from ..arithmetic.rounding import in_range
 from ..arithmetic.status import Status, flag
 from ..data.passes import WHITENED
@@ -96,7 +95,7 @@ def _measured(
 ) -> tuple[Array, Array]:
     """The null vectors of these columns, corrected on the rows, and whether they pass the rule."""
     weight = equations.moments.weight[..., None]
-    per_fit = design.shift, equations.moments.root_unit, null
+    per_fit = design.shift, design.offset, equations.moments.root_unit, null
     size, total, moment, squares = rows.accumulate(xp, WHITENED, _null_sums, *per_fit)
     mean = total / weight * float(model.has_intercept)
     means = mean, moment / weight[..., None], squares / weight
@@ -115,10 +114,10 @@ def _measured(
 
 
 def _null_sums(
-    xp: Backend, block: Block, shift: Array, root_unit: Array, null: Array
+    xp: Backend, block: Block, shift: Array, offset: Array, root_unit: Array, null: Array
 ) -> tuple[Array, ...]:
-    """For each null vector v and r = Xv, the weighted sums of |r|, r, x r and r²."""
+    """For each null vector v and r = (X - x̄)v, the weighted sums of |r|, r, x r and r²."""
     z, w = xp.deviations(block.x, shift), relative_weights(xp, block, root_unit)
-    left, w = (z @ null).mT, None if w is None else w[..., None, :]
+    left, w = (z @ null - offset[..., None, :] @ null).mT, None if w is None else w[..., None, :]
     size = xp.sum(xp.abs(left if w is None else left * w), axis=-1)
     return size, *xp.kernels.target_products(z[..., None, :, :], left, w)

@@ -10,9 +10,7 @@ This is a smooth function of the data that equals the real one. In value U'WU is
 U'Wr is 0, so no condition number is squared, and nothing is factored.
 """
 
-from dataclasses import replace
-
-from ..._backend import Array, Backend, tree_map
+from ..._backend import Array, Backend, replace, tree_map
 from ..arithmetic.guards import positive_or_one
 from ..arithmetic.status import has_failed
 from ..data.passes import AT_ONCE
@@ -88,7 +86,7 @@ def mask_failed_fits(xp: Backend, s: Solution) -> Solution:
         return s
     shared = tuple(i for i, extent in enumerate(s.design.count.shape) if extent == 1)
     unused = xp.all(failed, axis=shared, keepdims=True) if shared else failed
-    targets = where_fits(xp, failed, 1.0, replace(s, design=None))  # type: ignore[arg-type]
+    targets = where_fits(xp, failed, 1.0, s.lines())
     return replace(targets, design=where_fits(xp, unused, 1.0, s.design))
 
 

@@ -11,10 +11,9 @@ products then carry that to the other columns.
 """
 
 import math
-from dataclasses import replace
 from typing import Any
 
-from ..._backend import Array, Backend, record, tree_map
+from ..._backend import Array, Backend, record, replace, tree_map
 from ..arithmetic import double_double as dd
 from ..arithmetic.double_double import DoubleDouble, Real, as_double_double, choose, rounded
 from .solution import Equations, Solved
@@ -29,9 +28,9 @@ class Tableau:
     In an eliminated column's row are the slopes on it. The other rows hold what is left to solve.
     """
 
-    xx: DoubleDouble  # (..., k, k)
+    xx: Real  # (..., k, k)
     xy: DoubleDouble  # (..., k)
-    rss: DoubleDouble
+    rss: Real
     pivots: DoubleDouble  # (..., k)
     aliased: Array  # (..., k)
     order: Array  # (..., k): each column's turn; beyond all of those until it has had one

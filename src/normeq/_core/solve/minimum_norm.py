@@ -9,9 +9,8 @@ The norm is in the caller's units, so N is not rescaled. Pivoting keeps its entr
 """
 
 import math
-from dataclasses import replace
 
-from ..._backend import Array, Backend, DType, compiled
+from ..._backend import Array, Backend, DType, compiled, replace
 from ..arithmetic.guards import scaled_rows
 from ..arithmetic.rounding import epsilon, promise
 from ..arithmetic.status import Status, flag, has_failed

@@ -10,9 +10,8 @@ slopes are β = T e, and the residual sum of squares is yy - e'e.
 
 import functools
 import math
-from dataclasses import replace
 
-from ..._backend import Array, Backend, tree_map
+from ..._backend import Array, Backend, replace, tree_map
 from ..arithmetic.double_double import DoubleDouble, Real, dot, recentred, rounded
 from ..arithmetic.rounding import along_columns, epsilon, stored_rounding
 from ..arithmetic.status import Status, flag

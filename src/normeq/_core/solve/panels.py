@@ -6,10 +6,9 @@ panel is then fitted beside the final basis, which gives each aliased column its
 """
 
 import math
-from dataclasses import replace
 from typing import Any
 
-from ..._backend import Array, Backend, compiled, tree_map
+from ..._backend import Array, Backend, compiled, replace, tree_map
 from ..arithmetic.status import Status, flag
 from ..data.problems import RowSource
 from ..data.rows import Rows

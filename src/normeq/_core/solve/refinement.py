@@ -10,9 +10,8 @@ times the error of the factor. This costs nk for each fit, where another factor 
 """
 
 import math
-from dataclasses import replace
 
-from ..._backend import Array, Backend, record
+from ..._backend import Array, Backend, record, replace
 from ..arithmetic.guards import largest, norm, positive_or_one
 from ..arithmetic.rounding import epsilon, promise
 from ..arithmetic.splitting import (

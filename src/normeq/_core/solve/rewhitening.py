@@ -9,9 +9,8 @@ The error of T falls from κ² eps to κ eps, which is the rounding of U.
 """
 
 import math
-from dataclasses import replace
 
-from ..._backend import Array, Backend
+from ..._backend import Array, Backend, replace
 from ..arithmetic.guards import norm
 from ..arithmetic.rounding import epsilon, promise
 from ..data.passes import WHITENED

@@ -1,8 +1,6 @@
 """The records that describe a model, its equations and its solution."""
 
-from dataclasses import replace
-
-from ..._backend import Array, Backend, DType, record, static
+from ..._backend import Array, Backend, DType, record, replace, static
 from ..arithmetic.double_double import Real
 from ..arithmetic.rounding import PerColumn
 from ..moments.origin import Tally
@@ -129,6 +127,10 @@ class Solution:
     ridge: Array | None = None
     loo_mse: Array | None = None
     dual_coef: Array | None = None  # (..., n): α, which goes with `Design.dual_factor`
+
+    def lines(self) -> "Solution":
+        """Without the design: every array that is left has all the axes of the fits."""
+        return replace(self, design=None)  # type: ignore[arg-type]
 
     def residual_rms(self, xp: Backend) -> Array:
         """The root mean square of the residuals."""

@@ -14,10 +14,9 @@ For float32 data, methods 1 and 2 in float64 do the work of 3 and 4, and cost le
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
-from ..._backend import Array, Backend, compiled
+from ..._backend import Array, Backend, compiled, replace
 from ..arithmetic.status import Status
 from ..data.passes import DOUBLE_DOUBLE_COPIES
 from ..data.problems import Problems, RowSource, where_fits
@@ -131,11 +130,13 @@ def improve(
     A design that was accurate stays as it was, since fits that are not flagged may share it.
     """
 
-    def of_lot(xp: Backend, lot: Problems, before: Any, flags: Array, *per_fit: Any) -> Solution:
-        after: Any = method(xp, lot, before, *per_fit)
+    def of_lot(
+        xp: Backend, lot: Problems, before: Solution, flags: Array, *per_fit: Any
+    ) -> Solution:
+        after = method(xp, lot, before, *per_fit)
         design = where_fits(xp, before.design.is_accurate, before.design, after.design)
-        after = replace(restated(xp, after, design), design=None)
-        return replace(where_fits(xp, flags, after, replace(before, design=None)), design=design)
+        lines = where_fits(xp, flags, restated(xp, after, design).lines(), before.lines())
+        return replace(lines, design=design)
 
     return recompute_flagged(
         xp, problems, flags, of_lot, old, flags, *per_fit, is_one_lot=is_one_lot

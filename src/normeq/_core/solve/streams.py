@@ -4,10 +4,9 @@ There is no second pass to be had. So each chunk is summed in double-double unle
 could fit that chunk alone, and the merged moments are always kept in double-double.
 """
 
-from dataclasses import replace
 from typing import Any
 
-from ..._backend import Array, Backend, compiled
+from ..._backend import Array, Backend, compiled, replace
 from ..arithmetic.rounding import SOLVER_ERROR, epsilon
 from ..data.rows import Rows
 from ..data.schedule import only_if

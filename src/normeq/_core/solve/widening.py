@@ -5,9 +5,8 @@ in double-double, at a tenth of the cost. The result is held to the promise for 
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
-from ..._backend import Array, Backend, T, leaves, tree_map
+from ..._backend import Array, Backend, T, leaves, replace, tree_map
 from ..arithmetic.guards import positive_or_one
 from ..arithmetic.status import Status, flag
 from ..data.problems import RowSource

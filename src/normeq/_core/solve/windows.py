@@ -8,10 +8,9 @@ As in `solver`, each window takes the first of these methods that keeps the prom
 """
 
 import functools
-from dataclasses import replace
 from typing import Any
 
-from ..._backend import Array, Backend, compiled, tree_map
+from ..._backend import Array, Backend, compiled, replace, tree_map
 from ..arithmetic.status import Status, flag
 from ..data.passes import DOUBLE_DOUBLE_COPIES
 from ..data.problems import where_fits

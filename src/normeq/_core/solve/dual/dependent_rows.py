@@ -10,9 +10,8 @@ The rest of y is fitted exactly, and the independent rows are enough to find its
 """
 
 import math
-from dataclasses import replace
 
-from ...._backend import Array, Backend, record
+from ...._backend import Array, Backend, record, replace
 from ...arithmetic.guards import largest, norm, positive_or_one
 from ...arithmetic.rounding import ROUNDING, epsilon
 from ...data.rows import Rows

@@ -8,9 +8,7 @@ found, and M and v as functions of the data,
 In value T'MT is the identity and v - Mα is 0.
 """
 
-from dataclasses import replace
-
-from ...._backend import Array, Backend
+from ...._backend import Array, Backend, replace
 from ...arithmetic.guards import positive_or_one, root
 from ...data.rows import Rows
 from ..derivative import mask_failed_fits
@@ -24,7 +22,8 @@ def smooth_dual(
 ) -> Solution:
     """The solution, as a function of the rows and the ridge near their values."""
     s, dual = mask_failed_fits(xp, solution), dual_of(xp, rows, model, ridge)
-    design, factor, share = s.design, s.design.dual_factor, dual.weighting.share
+    design, share = s.design, dual.weighting.share
+    factor: Array = design.dual_factor
     x = xp.astype(rows.x.mT[..., None, :, :], rows.dtype)
     z = dual.weighting.masked(xp, xp.where(xp.isfinite(x), x, 0.0) - design.shift[..., None])
     offset = xp.with_value(xp.matvec(z, share) * float(model.has_intercept), design.offset)

@@ -10,9 +10,8 @@ Centring makes ZZ' singular, and the last term mends that. It changes no solutio
 """
 
 import math
-from dataclasses import replace
 
-from ...._backend import Array, Backend, record, static, tree_map
+from ...._backend import Array, Backend, record, replace, static, tree_map
 from ...arithmetic import double_double as dd
 from ...arithmetic.double_double import Real, rounded
 from ...arithmetic.guards import positive_or_one

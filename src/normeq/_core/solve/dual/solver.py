@@ -12,10 +12,9 @@ for beside v, and their slopes show how far each of the real ones may be off.
 """
 
 import math
-from dataclasses import replace
 from typing import Any
 
-from ...._backend import Array, Backend, compiled, record, tree_map
+from ...._backend import Array, Backend, compiled, record, replace, tree_map
 from ...arithmetic import double_double as dd
 from ...arithmetic.guards import largest, norm, positive_or_one
 from ...arithmetic.rounding import epsilon, in_range, promise
@@ -187,10 +186,12 @@ def _first_slopes(
     statistics, responses, coef, rounding = map_columns(
         xp, rows, 2, of_columns, dual.weighting, probes / math.sqrt(_PROBES), alpha
     )
-    shift, offset, *_ = statistics
+    shift, offset, spread, size = statistics
     of_intercept = norm(xp, xp.matvec(responses.mT, shift + offset))
     is_usable = _is_usable(xp, factor, noise)
-    f = _Factored(factor, noise, is_usable, *statistics, norm(xp, responses), of_intercept)
+    f = _Factored(
+        factor, noise, is_usable, shift, offset, spread, size, norm(xp, responses), of_intercept
+    )
     return f, coef, rounding
 
 
