@@ -125,7 +125,7 @@ class Case:
 
     @functools.cached_property
     def ridge_per_fit(self):
-        """For "per fit", along the last three axes of a `Place`. The plan says which it varies on."""
+        """For "per fit": it varies along some of the last three axes of a `Place`."""
         varies = np.random.default_rng([4, self.seed % STRIDE]).random(3) < 0.7
         shape = np.where(varies, self.shape[1:], 1)
         return np.random.default_rng([4, self.seed]).choice(self.ridge, shape)

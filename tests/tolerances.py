@@ -108,6 +108,10 @@ class Expected:
         exact, bits = self.exact, self.info.bits
         if self.plan.precision == "fast":
             return True
+        if self.plan.solver == "leave-one-out":
+            mse, error = self.leave_one_out(self.case.ridge.min())
+            if not error <= mse * LOST / NEAR**3:
+                return True
         if exact.rank_is_grey or exact.condition > CONDITION_LIMIT[bits] / NEAR:
             return True
         return self.is_beyond_robust_limit

@@ -133,3 +133,29 @@ def test_inference(xp, cov):
         return total(*fit.infer()[1:5], fit.fvalue)
 
     check_derivatives(xp, function, (*problem(), some_weights(N)))
+
+
+def test_the_dual_of_a_ridge(xp):
+    args = *problem(n=8, k=70, targets=(2,)), some_weights(8), np.array(30.0)
+    check_derivatives(xp, everything, args)
+
+
+@pytest.mark.float64
+def test_the_dual_of_a_minimum_norm_whose_rows_stay_repeated(xp):
+    def function(X, y, w):
+        fit = normeq.fit(X[[0, 1, 2, 3, 1, 4, 5, 1], :], y, weights=w, singular="minimum_norm")
+        return total(fit.coef, fit.intercept, fit.rss, fit.r2)
+
+    X, y = problem(n=8, k=70)
+    check_derivatives(xp, function, (X[:6], y, some_weights(8)))
+
+
+@pytest.mark.float64
+@pytest.mark.parametrize(("n", "k"), [(N, 2), (8, 70)])
+def test_a_chosen_ridge_and_its_error_hold_the_choice_fixed(xp, n, k):
+    def function(X, y, w, candidates):
+        fit = normeq.fit(X, y, weights=w, ridge=normeq.LeaveOneOut(candidates))
+        return total(fit.coef, fit.predict(X), fit.loo_mse, fit.ridge)
+
+    args = *problem(n=n, k=k, targets=(3,)), some_weights(n), np.array([2.0, 300.0])
+    check_derivatives(xp, function, args)

@@ -14,6 +14,7 @@ from .._input.arrays import Operand
 from .._input.codes import check_periods, read_codes
 from .._input.covariance import NeweyWest, key_of, keyed
 from .._input.options import Options, read_options
+from .._input.ridge import PerFit
 from .._result.fit import Fit, fitted_of, layout_of, with_names
 from .._result.outcome import warn_of
 from ._columns import Columns, is_temporal
@@ -93,6 +94,8 @@ def fit(
     Y = Y if roles.has_targets else Y[:, 0]
 
     groups = Keys(table, by)
+    if isinstance(checked.ridge, PerFit):
+        _check_per_fit(checked.ridge, (groups.count,) * bool(by) + Y.shape[1:], window is not None)
     group = np.where(order < 0, -1, groups.codes)
     length = None if window == "expanding" else window
 
@@ -139,6 +142,21 @@ def _sides(
     if formula is None and y is not None and x is not None and _as_list(y):
         return from_names(y if isinstance(y, list) else [y], _as_list(x), table, has_intercept)
     raise TypeError('Give either a formula such as "y ~ a + b", or both y= and x=.')
+
+
+def _check_per_fit(ridge: PerFit, fits: tuple[int, ...], is_rolling: bool) -> None:
+    """Refuse ridges that would make fits for which the frame has no labels."""
+    shape = np.shape(ridge.values)
+    own = (1,) * (len(fits) - len(shape)) + shape
+    if (
+        is_rolling
+        or len(own) > len(fits)
+        or any(m not in (1, n) for m, n in zip(own, fits, strict=True))
+    ):
+        raise ValueError(
+            "With a frame, PerFit takes one ridge for each group in sorted order and each "
+            f"response, in shape {fits}, and no window. For more, pass arrays."
+        )
 
 
 def _as_list(names: Any) -> list[Hashable]:

@@ -22,6 +22,8 @@ from .scores import Passes, PassesInMemory
 def sandwich(xp: Backend, passes: Passes, model: LinearModel, s: Solution) -> tuple[Meat, Array]:
     """The meat of each fit, and whether it misses the promise even so."""
     estimate = compiled(in_working_precision)(xp, passes, None, model, s)
+    if model.precision == "fast":
+        return estimate.meat, estimate.is_inexact | estimate.may_cancel
     # Step 3 does the work of step 2 as well, so a traced fit need not compile both.
     if not xp.is_traced(estimate.may_cancel) and xp.may_be_any(estimate.may_cancel):
         estimate = _sum_rotated(xp, passes, estimate, model, s)

@@ -65,4 +65,6 @@ def suits_dual(xp: Backend, rows: RowSource, model: LinearModel) -> bool:
         return False
     if rows.k <= (_FEW_TRACED_COLUMNS if is_traced else _FEW_COLUMNS):
         return False
-    return rows.k > _NEARLY_SQUARE * rows.n if model.has_ridge else rows.k >= rows.n
+    # Leave-one-out errors need the dual sooner, as the primal's leverages would be near 1.
+    may_be_primal = model.has_ridge and not model.chooses_ridge
+    return rows.k > _NEARLY_SQUARE * rows.n if may_be_primal else rows.k >= rows.n

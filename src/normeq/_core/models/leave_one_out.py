@@ -10,20 +10,23 @@ Unlike the eigenvalues of G itself, these are not spoiled by the columns' units.
 same form with T'S⁻¹T in place of T'T, and there the residual is α_i / (M⁻¹)_ii.
 """
 
+import functools
 import math
 from typing import Any
 
 from ..._backend import Array, Backend, compiled, leaves, record, replace, tree_map
+from ..arithmetic.rounding import ROUNDING, epsilon
 from ..arithmetic.status import Status, flag
 from ..data.passes import AT_ONCE, LEAVE_ONE_OUT
 from ..data.problems import Block, RowSource
 from ..data.schedule import with_derivatives
 from ..inference.prediction import residuals
-from ..inference.whitening import residual_scale, whitened
+from ..inference.whitening import amplification, residual_scale, whitened
 from ..moments.sums import relative_weights
 from ..solve.dependent_columns import masked_factor
 from ..solve.derivative import finite_rows, mask_failed_fits, smooth_solution
-from ..solve.dual.equations import Dual, dual_matrix, dual_of, row_products
+from ..solve.dual.equations import Dual, dual_matrix, dual_of, row_products, sum_error
+from ..solve.dual.solver import is_usable
 from ..solve.solution import LinearModel, Solution, mean_penalty, moved
 from ..solve.solver import solve_rows
 from ..solve.widening import as_float32, can_widen
@@ -75,20 +78,23 @@ def _choose(xp: Backend, rows: RowSource, model: LinearModel, candidates: Array)
     least = xp.min(candidates, axis=-1)
     base = spectrum = None
     if suits_dual(xp, rows, model):
-        errors, unit, count = _dual_errors(xp, rows, model, least, candidates)
+        errors, is_known, unit, count = _dual_errors(xp, rows, model, least, candidates)
     else:
         base = mask_failed_fits(xp, solve_rows(xp, rows, model, least))
         spectrum = _spectrum(xp, base.design.factor, xp.gram(base.design.factor))
         excess = _excess(xp, base, candidates, least)
         unit, count = residual_scale(xp, base), base.design.count
-        per_fit = base, spectrum, excess, unit, model
-        (errors,) = rows.accumulate(xp, LEAVE_ONE_OUT, _primal_errors, *per_fit)
+        error = base.design.factor_error + ROUNDING * epsilon(xp, unit) * amplification(xp, base)
+        summand = functools.partial(_primal_errors, model)
+        per_fit = base, spectrum, excess, unit, error
+        errors, saturated = rows.accumulate(xp, LEAVE_ONE_OUT, summand, *per_fit)
+        is_known = saturated == 0
 
     errors = xp.where(xp.isnan(errors), math.inf, errors)
     index, error = xp.argmin(errors, axis=-1), xp.min(errors, axis=-1)
     # With an intercept, one row leaves nothing to predict it from.
     is_defined = count > int(model.has_intercept)
-    status = flag(xp, is_defined & (error == math.inf), Status.INACCURATE)
+    status = flag(xp, is_defined & ~(is_known & (error < math.inf)), Status.INACCURATE)
     status = xp.maximum(status, flag(xp, ~xp.all(is_valid, axis=-1), Status.BAD_WEIGHTS))
     error = xp.where(is_defined, error * unit * unit, math.nan)
     return _Choice(xp.where(is_defined, index, 0), error, status, base, spectrum)
@@ -108,15 +114,19 @@ def _excess(xp: Backend, base: Solution, candidates: Array, least: Array) -> Arr
 
 
 def _primal_errors(
+    model: LinearModel,
     xp: Backend,
     block: Block,
     base: Solution,
     spectrum: _Spectrum,
     excess: Array,
     unit: Array,
-    model: LinearModel,
-) -> tuple[Array]:
-    """The block's share of each candidate's error, over `unit**2`: `(..., candidates)`."""
+    leverage_error: Array,
+) -> tuple[Array, Array]:
+    """The block's share of each candidate's error, over `unit**2`: `(..., candidates)`.
+
+    Then how many of its leverages cannot be told from 1.
+    """
     design, shrinkage = base.design, spectrum.shrinkage(excess)
     u = xp.deviations(xp.deviations(block.x, design.shift), design.offset) @ spectrum.basis
     r = residuals(xp, base, block.x, block.y) / unit[..., None]
@@ -140,7 +150,9 @@ def _primal_errors(
         e *= e
         return xp.matvec(weight, e)
 
-    return (_for_each(xp, error_of, excess.shape[-1], xp.zeros_like(r[..., :1])),)
+    errors = _for_each(xp, error_of, excess.shape[-1], xp.zeros_like(r[..., :1]))
+    room = 1 - xp.max(leverage, axis=-2)
+    return errors, xp.count_nonzero(~(room > leverage_error[..., None]), axis=-1)
 
 
 def _for_each(xp: Backend, error_of: Any, count: int, zero: Array) -> Array:
@@ -152,10 +164,10 @@ def _for_each(xp: Backend, error_of: Any, count: int, zero: Array) -> Array:
 
 def _dual_errors(
     xp: Backend, rows: Any, model: LinearModel, least: Array, candidates: Array
-) -> tuple[Array, Array, Array]:
-    """Each candidate's error over the square of a unit; that unit; and the number of rows."""
+) -> tuple[Array, ...]:
+    """The candidates' errors over a squared unit, whether they are known, that unit, and n."""
     dual = dual_of(xp, rows, model, least)
-    matrix, _ = dual_matrix(xp, dual, row_products(xp, rows, dual.weighting)[0])
+    matrix, squares = dual_matrix(xp, dual, row_products(xp, rows, dual.weighting)[0])
     factor = masked_factor(xp, matrix, dual.is_absent(xp))
     spectrum = _spectrum(xp, factor, factor.mT @ (dual.penalties(xp)[..., None] * factor))
     ratios = xp.astype(candidates / least[..., None] - 1, factor.dtype)
@@ -167,7 +179,12 @@ def _dual_errors(
         ratios.shape[-1],
         zero,
     )
-    return errors, dual.unit, dual.origin.count
+    return (
+        errors,
+        is_usable(xp, factor, sum_error(xp, rows) * squares),
+        dual.unit,
+        dual.origin.count,
+    )
 
 
 def _dual_error(xp: Backend, dual: Dual, basis: Array) -> Any:

@@ -10,8 +10,9 @@ times the error of the factor. This costs nk for each fit, where another factor 
 """
 
 import math
+from typing import NamedTuple
 
-from ..._backend import Array, Backend, record, replace
+from ..._backend import Array, Backend, record, replace, static
 from ..arithmetic.guards import largest, norm, positive_or_one
 from ..arithmetic.rounding import epsilon, promise
 from ..arithmetic.splitting import (
@@ -45,20 +46,31 @@ class _Line:
     coef_norm: Array  # (..., k)
     residual_norm: Array  # That of the residuals times their weights.
     root_weight: Array
+    least_share: float = static()  # A lighter row may be so large that its split is not exact.
+
+
+class _ResidualSums(NamedTuple):
+    """For q = w r, the sums of q and of x q, each as an exact part and a small one; and of q r."""
+
+    total_hi: Array
+    total_lo: Array
+    moment_hi: Array  # (..., k)
+    moment_lo: Array
+    square: Array
+    low_square: Array  # The same for the part of q that is not summed exactly.
+    nonzero: Array  # How many residuals are not 0.
+    light: Array  # How many rows are lighter than `least_share`.
 
 
 def refine(
     xp: Backend, rows: RowSource, s: Solution, model: LinearModel, ridge: Array | None
 ) -> Solution:
     """The solution after one step of refinement. `s` is from working precision: its `unit` is 1."""
-    design, factor = s.design, kept_factor(xp, s)
-    line = _line(xp, s, rows)
-    *sums, count = rows.accumulate(xp, SPLIT, _residual_sums, line)
-    if not rows.is_weighted:
-        sums = [a / rows.n for a in sums]
-    mean_hi, mean_lo, moment_hi, moment_lo, mean_square, rough_square = sums
-    mean = (mean_hi + mean_lo) * float(model.has_intercept)
-    moment = moment_hi + moment_lo
+    design, factor, line = s.design, kept_factor(xp, s), _line(xp, s, rows)
+    sums = _ResidualSums(*rows.accumulate(xp, SPLIT, _residual_sums, line))
+    weight = 1 if rows.is_weighted else rows.n
+    mean = (sums.total_hi + sums.total_lo) * (model.has_intercept / weight)
+    moment, mean_square = (sums.moment_hi + sums.moment_lo) / weight, sums.square / weight
     if ridge is not None:
         penalty = mean_penalty(xp, design, ridge)[..., None]
         moment = moment - penalty * s.coef
@@ -67,10 +79,8 @@ def refine(
     step = xp.matvec(factor, effects)
     if ridge is not None:
         unexplained = unexplained - xp.inner(penalty * step, 2 * s.coef + step)
-    unexplained = xp.where(
-        interpolates(xp, design.count, design.aliased, model, ridge), 0.0, unexplained
-    )
-    unexplained = xp.clip(unexplained, min=0.0)
+    is_exact = interpolates(xp, design.count, design.aliased, model, ridge) | (unexplained < 0)
+    unexplained = xp.where(is_exact, 0.0, unexplained)
     explained = xp.clip(s.explained + s.unexplained - unexplained, min=0.0)
     new = replace(moved(xp, s, step, mean), explained=explained, unexplained=unexplained)
     if model.has_intercept:
@@ -78,9 +88,8 @@ def refine(
         new = replace(new, intercept=_intercept(xp, line, rest))
 
     # A y whose squares are all 0 may only have underflowed, unless every residual is 0 too.
-    holds = design.is_accurate & ((explained + unexplained > 0) | (count == 0))
-    sizes = norm(xp, effects), xp.sqrt(mean_square), xp.sqrt(rough_square)
-    holds = holds & _keeps_promise(xp, rows, new, model, ridge, *sizes)
+    holds = design.is_accurate & ((explained + unexplained > 0) | (sums.nonzero == 0))
+    holds = holds & _keeps_promise(xp, rows, new, model, sums, norm(xp, effects))
     is_deficient = flag(xp, xp.any(design.aliased, axis=-1), Status.RANK_DEFICIENT)
     return replace(new, status=xp.maximum(is_deficient, flag(xp, ~holds, Status.INACCURATE)))
 
@@ -114,7 +123,7 @@ def _line(xp: Backend, s: Solution, rows: RowSource) -> _Line:
     rms = xp.sqrt(s.unexplained + design.factor_error * (s.explained + s.unexplained))
     residual_norm = positive_or_one(xp, rms) * (1 / root_n if rows.is_weighted else root_n)
     norms = x_norm, y_norm, term_norms(xp, x_norm, s.coef, y_norm), residual_norm
-    return _Line(x_centre, y_centre, rise, s.coef, *norms, design.root_weight)
+    return _Line(x_centre, y_centre, rise, s.coef, *norms, design.root_weight, 1 / (16 * rows.n))
 
 
 def _intercept(xp: Backend, line: _Line, rest: Array) -> Array:
@@ -126,56 +135,56 @@ def _intercept(xp: Backend, line: _Line, rest: Array) -> Array:
 
 
 def _residual_sums(xp: Backend, block: Block, line: _Line) -> tuple[Array, ...]:
-    """For q = w r, the sums of q and of x q in two parts each, and of q r.
-
-    Then the like sum for the part of q that is not summed exactly, and how many of r are not 0.
-    """
+    """A block's terms of `_ResidualSums`."""
     z = split_about(xp, block.x, line.x_centre[..., None, :], line.x_norm[..., None, :])
     v = split_about(xp, block.y, line.y_centre[..., None], line.y_norm[..., None])
     fitted = split_matvec(xp, z, line.coef, line.coef_norm)
     exact, small = v.hi - fitted.hi, v.lo - fitted.lo - line.rise[..., None]
     r, w = exact + small, relative_weights(xp, block, line.root_weight)
-    if w is None:
+    if w is None:  # Then not even r need be rounded.
         q, hi = r, on_grid(xp, r, line.residual_norm[..., None])
         parts = Split(hi, exact - hi + small)
+        low_square = xp.inner(parts.lo, parts.lo)
     else:
         r = xp.where(block.w != 0, r, 0.0)
         parts = split(xp, q := w * r, line.residual_norm[..., None])
-    moment = xp.matvec(z.hi.mT, parts.hi), xp.matvec(z.hi.mT, parts.lo) + xp.matvec(z.lo.mT, q)
-    rough = xp.inner(parts.lo if w is None else parts.lo / positive_or_one(xp, w), parts.lo)
+        low_square = xp.inner(parts.lo / positive_or_one(xp, w), parts.lo)
     totals = xp.sum(parts.hi, axis=-1), xp.sum(parts.lo, axis=-1)
-    return *totals, *moment, xp.inner(q, r), rough, xp.count_nonzero(r, axis=-1)
+    moment = xp.matvec(z.hi.mT, parts.hi), xp.matvec(z.hi.mT, parts.lo) + xp.matvec(z.lo.mT, q)
+    nonzero = xp.count_nonzero(r, axis=-1)
+    light = (
+        0 * nonzero
+        if w is None
+        else xp.count_nonzero((block.w != 0) & (w < line.least_share), axis=-1)
+    )
+    return *totals, *moment, xp.inner(q, r), low_square, nonzero, light
 
 
 def _keeps_promise(
-    xp: Backend,
-    rows: RowSource,
-    s: Solution,
-    model: LinearModel,
-    ridge: Array | None,
-    step: Array,
-    rms: Array,
-    rough_rms: Array,
+    xp: Backend, rows: RowSource, s: Solution, model: LinearModel, sums: _ResidualSums, step: Array
 ) -> Array:
     """Whether the corrected lines are accurate, by a bound on their error in whitened coordinates.
 
-    `step` is the norm of the correction there, and `rms` that of the residuals that it came from.
-    `rough_rms` is that of their part that was not summed exactly.
+    `step` is the norm of the correction there.
     """
     design, eps, k = s.design, epsilon(xp, s.coef), rows.k
     allowed = promise(xp, model.result_type(xp, s.coef)).coef
+    weight = 1 if rows.is_weighted else rows.n
+    rms, low_rms = xp.sqrt(sums.square / weight), xp.sqrt(sums.low_square / weight)
     inflation, y_spread = variance_inflation(xp, s), s.y_spread(xp)
-    amplification = xp.sqrt(1 + xp.sum(inflation, axis=-1))
     terms = xp.abs(s.coef) * design.spread
+    squares = xp.inner(terms, terms) + y_spread**2
     sum_error = SPLIT.relative_error(xp, rows.n, k, rows.dtype)
     low_share = min(grid_share(xp, terms) * math.sqrt(rows.n), 1.0)  # Of `lo` in a column.
 
     # Errors in the residuals are magnified by κ alone. So is the rounding of λβ.
-    low_terms = low_share * (y_spread + (1 + math.sqrt(k)) * xp.sum(terms, axis=-1))
-    residual_error = eps * (rms + low_terms)
-    error = residual_error if ridge is None else residual_error + eps * y_spread
+    rounded = low_share * (1 + math.sqrt(k)) * (y_spread + xp.sum(terms, axis=-1))
+    rounded = xp.where(sums.light > 0, (1 + math.sqrt(k) / 4) * xp.sqrt(squares), rounded)
+    residual_error = eps * (rms + rounded)
+    error = residual_error + eps * y_spread * float(model.has_ridge)
     # Errors in X'r are magnified by κ², and so is the rounding of T'X'r.
-    moment_error = sum_error * (low_share * rms + rough_rms) + eps * math.sqrt(k) * step
+    moment_error = sum_error * (low_share * rms + low_rms) + eps * math.sqrt(k) * step
+    amplification = xp.sqrt(1 + xp.sum(inflation, axis=-1))
     error = error + design.factor_error * step + amplification * moment_error
 
     scale = xp.maximum(largest(xp, terms), y_spread)
@@ -185,5 +194,4 @@ def _keeps_promise(
         scale = scale + xp.abs(s.y_shift + s.y_offset(xp))
         holds = holds & ((1 + norm(xp, design.whitened_mean)) * error <= allowed * scale)
     rss_error = (design.factor_error + sum_error) * step**2 + 2 * rms * residual_error
-    squares = xp.inner(terms, terms) + y_spread**2
     return holds & (rss_error <= allowed_rss_error(xp, model, s.unexplained, squares))

@@ -143,7 +143,7 @@ def _factor(
     rounding = model.x_rounding if isinstance(model.x_rounding, float) else max(model.x_rounding)
     rounding = rounding * (xp.sqrt(noise / sum_error(xp, rows)) + shift_norm[..., None])
     is_clear = xp.all(xp.matvec(xp.abs(factor).mT, rounding) < ROUGHEST_FACTOR, axis=-1)
-    is_clear = (is_clear & _is_usable(xp, factor, noise)) | (dual.mean_penalty > 0)
+    is_clear = (is_clear & is_usable(xp, factor, noise)) | (dual.mean_penalty > 0)
     plain = independent(xp, dual, is_clear)
     if model.precision == "fast":
         return plain, factor
@@ -155,7 +155,7 @@ def _factor(
     return only_if(xp, ~is_clear, without_dependent_rows, (plain, factor))
 
 
-def _is_usable(xp: Backend, factor: Array, noise: Array) -> Array:
+def is_usable(xp: Backend, factor: Array, noise: Array) -> Array:
     """Whether the factor is near enough to the true one for errors to be estimated by it."""
     variance = xp.inner(factor, factor)
     is_in_range = xp.all(in_range(xp, noise / epsilon(xp, noise)) | (variance == 0), axis=-1)
@@ -188,9 +188,16 @@ def _first_slopes(
     )
     shift, offset, spread, size = statistics
     of_intercept = norm(xp, xp.matvec(responses.mT, shift + offset))
-    is_usable = _is_usable(xp, factor, noise)
     f = _Factored(
-        factor, noise, is_usable, shift, offset, spread, size, norm(xp, responses), of_intercept
+        factor,
+        noise,
+        is_usable(xp, factor, noise),
+        shift,
+        offset,
+        spread,
+        size,
+        norm(xp, responses),
+        of_intercept,
     )
     return f, coef, rounding
 
