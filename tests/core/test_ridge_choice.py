@@ -68,7 +68,7 @@ def test_a_zero_or_a_bad_ridge_touches_only_its_own_fit():
 
 @pytest.mark.parametrize(("n", "k", "fit_intercept"), [(N, 8, True), (N, 8, False), (12, 70, True)])
 def test_the_choice_is_that_of_scikit_learn(xp, n, k, fit_intercept):
-    (X, y), w = noisy_targets(n, k, 24), some_weights(n)
+    (X, y), w = noisy_targets(n, k, 80 if fit_intercept else 24), some_weights(n)
     fit = xp.fit(X, y, weights=w, ridge=LeaveOneOut(CANDIDATES), fit_intercept=fit_intercept)
     peer = RidgeCV(CANDIDATES, alpha_per_target=True, fit_intercept=fit_intercept).fit(X, y, w)
     assert len(set(peer.alpha_)) > 2

@@ -9,7 +9,7 @@ from .._core.data.problems import RowSource, broadcast
 from .._core.data.window_rows import WindowRows
 from .._core.inference.estimates import FittedModel
 from .._core.models.least_squares import least_squares, suits_dual
-from .._core.models.leave_one_out import choose_ridge
+from .._core.models.leave_one_out.choice import choose_ridge
 from .._core.models.ridges import ridge_regression
 from .._core.solve.casting import flag_lossy_cast
 from .._core.solve.solution import LinearModel

@@ -17,8 +17,8 @@ class Kernels:
         self, x: Array, y: Array, w: Array | None, x_shift: Array, y_shift: Array
     ) -> tuple[Array, ...]:
         """The weighted sums of 1, z, z z', v, z v and v², for z = x - x_shift, v = y - y_shift."""
-        z = self.xp.deviations(x, x_shift)
-        return *self.design_products(z, w), *self.target_products(z, y - y_shift[..., None], w)
+        z, v = self.xp.deviations(x, x_shift), self.xp.row_deviations(y, y_shift)
+        return *self.design_products(z, w), *self.target_products(z, v, w)
 
     def residual_products(self, z: Array, v: Array, w: Array, coef: Array) -> tuple[Array, ...]:
         """`cross_products` of z and `v - z @ coef` about 0. Derivatives hold `coef` fixed."""

@@ -156,6 +156,10 @@ class Operations(Namespace):
         """The rows of `(..., n, k)`, less `(..., k)`."""
         return x - shift[..., None, :]
 
+    def row_deviations(self, y: Array, shift: Array) -> Array:
+        """Each row of `(..., m, n)`, less its entry of `(..., m)`."""
+        return y - shift[..., None]
+
 
 @functools.lru_cache(maxsize=16)
 def _normal_numbers(*shape: int) -> Array:

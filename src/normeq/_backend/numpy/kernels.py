@@ -12,14 +12,6 @@ _WHOLE_MATRIX = 48  # Beyond this, halves beat LAPACK. `python -m benchmarks.tun
 
 
 class NumPyKernels(Kernels):
-    def cross_products(
-        self, x: Array, y: Array, w: Array | None, x_shift: Array, y_shift: Array
-    ) -> tuple[Array, ...]:
-        # A few targets lie side by side in memory, and every loop over them would be short.
-        v = np.subtract(y, y_shift[..., None], order="C" if y.shape[-2] < y.shape[-1] else "K")
-        z = self.xp.deviations(x, x_shift)
-        return *self.design_products(z, w), *self.target_products(z, v, w)
-
     def inverse_cholesky(self, gram: Array) -> Array:
         fits = gram.shape[:-2]
         if gram.shape[-1] <= operations.SMALL_MATRIX and math.prod(fits) >= operations.MANY_FITS:

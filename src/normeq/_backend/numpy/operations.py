@@ -121,7 +121,8 @@ class NumPy(Backend):
     def matvec(self, matrix: Array, vector: Array) -> Array:
         if lies_along_fits(matrix):
             return np.einsum("...ij,...j->...i", matrix, vector)
-        if matrix.ndim > 2 and vector.ndim > 1 and matrix.shape[-3] == 1:
+        is_shared = matrix.ndim > 2 and vector.ndim > 1 and matrix.shape[-3] == 1
+        if is_shared and vector.shape[-2] > matrix.shape[-2]:
             return (matrix[..., 0, :, :] @ vector.mT).mT  # The targets stay the vector axis.
         return super().matvec(matrix, vector)
 
@@ -141,6 +142,10 @@ class NumPy(Backend):
         # Broadcasting would run one short loop for each row.
         rows = np.repeat(shift[..., None, :], x.shape[-2], axis=-2)
         return np.subtract(x, rows, out=rows if rows.shape == x.shape else None)
+
+    def row_deviations(self, y: Array, shift: Array) -> Array:
+        # A few targets lie side by side in memory, and every loop over them would be short.
+        return np.subtract(y, shift[..., None], order="C" if y.shape[-2] < y.shape[-1] else "K")
 
     def t_tail(self, t: Array, df: Array) -> Array:
         from scipy.special import stdtr

@@ -55,7 +55,8 @@ _WHOLE = (math.inf, math.inf)
 PRODUCTS = Blocking(None, only_products=True)
 WHITENED = Blocking(None, copies=2)
 LEAVE_ONE_OUT = Blocking((512, 256), copies=4)
-SPLIT = Blocking((256, 64), copies=3, by_column=True)
+RESIDUALS = Blocking((64, 64), copies=2)
+SPLIT = Blocking((256, 64), copies=2, by_column=True)
 SEARCH = Blocking((2**14, 2**10), copies=1 / 4, raw=True)  # It also sums the logs of the weights.
 SURVEY = Blocking((2048, 2048))
 SQUARES = Blocking((2048, 256))  # Far within the promise for standard errors.

@@ -177,11 +177,11 @@ class Rows(RowSource):
         """`accumulate`, for as many fits and blocks at a time as suit the cache."""
         length = _block_length(self.n, most)
         count, remainder = divmod(self.n, length)
-        # To zero the absent rows of many blocks takes a copy, even where the products make none.
+        # To cast many blocks or zero their absent rows takes a copy, even if the products do not.
         is_in_place = (
             blocking.only_products
             and xp.kernels.fuses(self.k)
-            and not (self.is_weighted and count > 1)
+            and not ((self.is_weighted or self.x.dtype != self.dtype) and count > 1)
         )
         elements = math.inf if is_in_place else xp.tuning.working_elements / blocking.copies
         add = functools.partial(how.pair, xp)

@@ -11,6 +11,7 @@ from .problems import Problems, RowSource, broadcast
 
 # `python -m benchmarks.tuning` varies each of these.
 _FEW_COLUMNS = 16
+_MANY_COLUMNS = 128
 _ROWS_PER_COLUMN = 16
 
 
@@ -45,6 +46,11 @@ def tile_by_tile(
         return tiled
 
     return decorate
+
+
+def has_many_columns(rows: RowSource) -> bool:
+    """Whether the Gram matrix costs more than all else that a pass does."""
+    return rows.k > _MANY_COLUMNS * math.sqrt(rows.sharing)
 
 
 def starts_in_float64(xp: Backend, rows: RowSource) -> bool:
@@ -84,6 +90,8 @@ def recompute_flagged(
     """
     if is_one_lot and not xp.may_be_any(flags):
         return old
+    if is_one_lot and not xp.may_be_any(~flags):
+        return function(xp, problems, old, *per_fit)
     axis, size = problems.lots(xp)
 
     def of_lot(pick: Pick, before: T) -> T:

@@ -60,10 +60,9 @@ def solve(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None)
 
 def suits_dual(xp: Backend, rows: RowSource, model: LinearModel) -> bool:
     """Whether the fits have a dual form, and so many columns that it is the one to solve."""
-    is_traced = any(map(xp.is_traced, leaves(rows)))
-    if not (isinstance(rows, Rows) and model.has_dual):
+    if not (rows.k > _FEW_COLUMNS and isinstance(rows, Rows) and model.has_dual):
         return False
-    if rows.k <= (_FEW_TRACED_COLUMNS if is_traced else _FEW_COLUMNS):
+    if rows.k <= _FEW_TRACED_COLUMNS and any(map(xp.is_traced, leaves(rows))):
         return False
     # Leave-one-out errors need the dual sooner, as the primal's leverages would be near 1.
     may_be_primal = model.has_ridge and not model.chooses_ridge

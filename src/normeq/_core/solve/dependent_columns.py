@@ -23,19 +23,19 @@ from ..data.problems import Block, RowSource
 from ..moments.sums import Sums, centred, relative_weights
 from .accuracy import is_aliasing_certain, is_clear_of_aliasing
 from .minimum_norm import needs_pivoting
-from .normal_equations import assemble, normal_equations, with_factor
+from .normal_equations import assemble, normal_equations, solve_sums, with_factor
 from .refinement import regress_residuals
 from .solution import Design, Equations, LinearModel, Solution
 
 
 def drop_dependent_columns(
-    xp: Backend, rows: RowSource, old: Solution, model: LinearModel, sums: Sums
+    xp: Backend, rows: RowSource, old: Solution | None, model: LinearModel, sums: Sums
 ) -> Solution:
     """The fits with their suspect columns aliased; `INACCURATE` unless that is beyond doubt."""
     equations = normal_equations(xp, centred(xp, sums), model)
     suspect = _suspects(xp, equations)
     if not xp.may_be_any(suspect):
-        return old
+        return old or solve_sums(xp, sums, model, None)
     factor = masked_factor(xp, equations.xx, suspect)
     s = assemble(xp, equations, with_factor(xp, equations, factor, suspect), model, None)
 

@@ -127,6 +127,9 @@ def assemble(
     if ridge is not None:
         is_bad = ~((ridge >= 0) & (ridge < math.inf))
         data_status = xp.maximum(data_status, flag(xp, is_bad, Status.BAD_WEIGHTS))
+    if model.precision == "fast":  # No later method will tell infinite data from overflow.
+        means = xp.sum(rounded(equations.x_mean), axis=-1) + rounded(equations.y_mean)
+        data_status = xp.maximum(data_status, flag(xp, ~xp.isfinite(means), Status.NONFINITE))
     accurate = checked.coef_holds & (checked.rss_holds | is_exact)
     is_exact = is_exact | (rss < 0)
     explained = xp.where(is_exact, rounded(equations.yy), solved.explained)

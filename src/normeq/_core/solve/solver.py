@@ -6,14 +6,16 @@ estimated, and only a fit that may miss the promise goes on to the next of these
 1. Sum X'X and X'y in working precision, and solve by Cholesky's method.
 2. If a pivot was lost, set aside the columns that depend on earlier ones.
 3. If the factor is too rough, sum again in whitened coordinates.
-4. Correct the solution against the rows.
+4. Correct the solution against the rows: in working precision, or else with split products.
 5. Sum and solve in double-double.
 
-For float32 data, methods 1 and 2 in float64 do the work of 3 and 4, and cost less.
+For float32 data, methods 1 and 2 in float64 take the place of 3. With few columns they cost less
+than 4 as well.
 """
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ..._backend import Array, Backend, compiled, replace
@@ -21,6 +23,7 @@ from ..arithmetic.status import Status
 from ..data.passes import DOUBLE_DOUBLE_COPIES
 from ..data.problems import Problems, RowSource, where_fits
 from ..data.schedule import (
+    has_many_columns,
     is_worth_compiling,
     on_small_matrices,
     recompute_flagged,
@@ -30,7 +33,8 @@ from ..data.schedule import (
 from ..moments.sums import double_double_sums, product_sums
 from .dependent_columns import drop_dependent_columns
 from .normal_equations import solve_sums
-from .refinement import refine
+from .refinement import needs_no_split, refine
+from .residual_sums import residual_means, split_residual_means
 from .rewhitening import rewhiten
 from .solution import LinearModel, Solution, restated
 from .widening import can_widen, in_float64
@@ -85,12 +89,18 @@ def _retry_lot(
     def is_usable(s: Solution) -> Array:
         return s.is_in_range & (s.design.factor_error < math.inf)
 
-    if not can_widen(xp, rows):
-        if is_worth_compiling(xp, rows):
-            s = tried(rewhiten, s, is_usable(s) & ~s.design.is_accurate)
-        s = tried(refine, s, is_usable(s) & s.design.is_accurate)
-    elif not starts_in_float64(xp, rows):
+    is_float32, is_large = can_widen(xp, rows), is_worth_compiling(xp, rows)
+    if is_float32 and starts_in_float64(xp, rows):
+        return tried(ignoring_old(solve_in_double_double), s)
+    if not is_float32 and is_large:
+        s = tried(rewhiten, s, is_usable(s) & ~s.design.is_accurate)
+    can_refine = is_usable(s) & s.design.is_accurate
+    if has_many_columns(rows) if is_float32 else is_large:
+        s = tried(partial(refine, residual_means), s, can_refine & needs_no_split(xp, rows, s))
+    if is_float32:
         s = tried(ignoring_old(_solve_in_float64), s)
+    else:
+        s = tried(partial(refine, split_residual_means), s, can_refine)
     return tried(ignoring_old(solve_in_double_double), s)
 
 
@@ -134,6 +144,8 @@ def improve(
         xp: Backend, lot: Problems, before: Solution, flags: Array, *per_fit: Any
     ) -> Solution:
         after = method(xp, lot, before, *per_fit)
+        if after.design is before.design and not xp.may_be_any(~flags):
+            return after
         design = where_fits(xp, before.design.is_accurate, before.design, after.design)
         lines = where_fits(xp, flags, restated(xp, after, design).lines(), before.lines())
         return replace(lines, design=design)

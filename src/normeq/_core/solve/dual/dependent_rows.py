@@ -13,11 +13,11 @@ import math
 
 from ...._backend import Array, Backend, record, replace
 from ...arithmetic.guards import largest, norm, positive_or_one
-from ...arithmetic.rounding import ROUNDING, epsilon
+from ...arithmetic.rounding import epsilon
 from ...data.rows import Rows
-from ..dependent_columns import masked_factor
+from ...moments.sums import product_sums
+from ..dependent_columns import drop_dependent_columns, masked_factor
 from ..solution import LinearModel, variance_inflation
-from ..solver import solve_in_working_precision
 from .equations import Dual
 
 
@@ -45,14 +45,12 @@ def dependence(xp: Backend, rows: Rows, dual: Dual, model: LinearModel) -> Depen
     if model.has_intercept:
         x = xp.concat([dual.weighting.masked(xp, xp.ones_like(x[..., :1, :])), x], axis=-2)
     rounding = model.x_rounding if isinstance(model.x_rounding, float) else max(model.x_rounding)
-    of_rows = LinearModel(has_intercept=False, x_rounding=rounding, is_widened=model.is_widened)
-    s = solve_in_working_precision(
-        xp, Rows(x, xp.zeros_like(x[..., :1]), None, x.dtype), of_rows, None
-    )
+    of_rows = LinearModel(has_intercept=False, x_rounding=rounding)
+    transposed = Rows(x, xp.zeros_like(x[..., :1]), None, x.dtype)
+    s = drop_dependent_columns(xp, transposed, None, of_rows, product_sums(xp, transposed))
 
-    # Without a pass over the rows, the null vectors have the error of the factor.
     amplification = xp.sqrt(1 + xp.sum(variance_inflation(xp, s), axis=-1))
-    error = s.design.factor_error if model.is_widened else ROUNDING * epsilon(xp, x) * amplification
+    error = 2 * epsilon(xp, x) * amplification  # Of the null vectors.
     aliased, null = s.design.aliased[..., 0, :], s.design.factor[..., 0, :, :]
     residuals, conditioning = inconsistent_part(xp, dual, null, aliased & ~dual.is_absent(xp))
     error = error[..., 0] * conditioning * norm(xp, xp.where(dual.is_absent(xp), 0.0, dual.v))

@@ -40,6 +40,10 @@ class Weighting:
         shift = xp.take_along_axis(x, row, axis=-1)
         return self.masked(xp, x - shift), shift[..., 0]
 
+    def across(self) -> "Weighting":
+        """The same, for the rows of a matrix."""
+        return tree_map(lambda a: a[..., None, :], self)
+
     def masked(self, xp: Backend, x: Real) -> Real:
         """Columns with 0 in the rows that are absent."""
         return x if self.present is None else dd.choose(xp, self.present[..., None, :], x, 0.0)
@@ -163,7 +167,7 @@ def dual_matrix(xp: Backend, dual: Dual, products: Real) -> tuple[Real, Array]:
         mean_square = xp.constant(positive_or_one(xp, xp.inner(squares, weighting.share)))[
             ..., None
         ]
-        across = tree_map(lambda a: a[..., None, :], weighting)
+        across = weighting.across()
         products = tree_map(lambda a: a.mT, across.centred(xp, products))
         products, squares = (
             across.centred(xp, products) + mean_square[..., None],

@@ -182,7 +182,7 @@ def _first_slopes(
         return (shift, offset, spread, size), z @ probes, *_combined(xp, z, squares, alpha)
 
     probes = factor @ (factor.mT @ (xp.sqrt(noise)[..., None] * xp.probes(_PROBES, noise)))
-    probes = tree_map(lambda a: a[..., None, :], dual.weighting).balanced(xp, probes.mT).mT
+    probes = dual.weighting.across().balanced(xp, probes.mT).mT
     statistics, responses, coef, rounding = map_columns(
         xp, rows, 2, of_columns, dual.weighting, probes / math.sqrt(_PROBES), alpha
     )

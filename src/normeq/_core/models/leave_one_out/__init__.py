@@ -1,0 +1,1 @@
+"""Choosing each fit's ridge by its leave-one-out error. Start reading at `choice.py`."""
