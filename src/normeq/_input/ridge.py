@@ -73,18 +73,19 @@ def with_ridge(model: LinearModel, ridge: Any) -> LinearModel:
         raise ValueError(
             f"LeaveOneOut takes one or more candidates along one axis, not shape {values.shape}."
         )
-    if chooses and known is not None and not ((known > 0) & (known < math.inf)).all():
+    is_positive = known is not None and bool(((known > 0) & (known < math.inf)).all())
+    if chooses and known is not None and not is_positive:
         raise ValueError("The candidates of LeaveOneOut must all be positive and finite.")
     if chooses and model.precision == "fast":
         raise ValueError(
             'LeaveOneOut makes more than the one pass that precision="fast" allows. Leave it out.'
         )
-    has_zero = known is not None and np.count_nonzero(known) < known.size
+    has_zero = known is not None and not is_positive and np.count_nonzero(known) < known.size
     return replace(
         model,
         has_ridge=True,
         has_zero_ridge=has_zero,
-        has_positive_ridge=chooses or (known is not None and not has_zero),
+        has_positive_ridge=chooses or is_positive,
         chooses_ridge=chooses,
     )
 

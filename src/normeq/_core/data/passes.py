@@ -28,8 +28,8 @@ class Blocking(NamedTuple):
     """Whether the work is `cross_products`, which some libraries do with no copy."""
     raw: bool = False
     """Whether the work reads no absent row, so that those need not be zeroed, nor a mask cast."""
-    by_column: bool = False
-    """Whether the work runs along each column, which should then be contiguous."""
+    by_column: float = 0
+    """Up to this many columns, each should be contiguous, as the work runs along them."""
 
     def rows(self, xp: Backend, n: int, k: int, dtype: DType) -> float:
         """The rows in a block of a design of this size."""
@@ -56,12 +56,12 @@ PRODUCTS = Blocking(None, only_products=True)
 WHITENED = Blocking(None, copies=2)
 LEAVE_ONE_OUT = Blocking((512, 256), copies=4)
 RESIDUALS = Blocking((64, 64), copies=2)
-SPLIT = Blocking((256, 64), copies=2, by_column=True)
+SPLIT = Blocking((256, 64), copies=2, by_column=32)
 SEARCH = Blocking((2**14, 2**10), copies=1 / 4, raw=True)  # It also sums the logs of the weights.
 SURVEY = Blocking((2048, 2048))
 SQUARES = Blocking((2048, 256))  # Far within the promise for standard errors.
 # Longer blocks would leave three slices too few bits to cover the significand.
-DOUBLE_DOUBLE = Blocking((2048, 256), DOUBLE_DOUBLE_COPIES, by_column=True)
+DOUBLE_DOUBLE = Blocking((2048, 256), DOUBLE_DOUBLE_COPIES, by_column=math.inf)
 AT_ONCE = Blocking(_WHOLE, copies=0)  # No loops, which is what differentiation can afford.
 
 

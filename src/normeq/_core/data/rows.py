@@ -113,8 +113,11 @@ class Rows(RowSource):
 
         x = xp.reshape(self.x, (*self.x.shape[:-2], 1, self.n, self.k))  # One axis for targets.
         x, y = (xp.astype(cut(a), self.dtype, copy=False) for a in (x, self.y))
-        laid_out = xp.execution.columns_apart if blocking.by_column else lambda a: a
-        y = laid_out(y) if 1 < y.shape[-1] < length else y
+
+        def laid_out(a: Array) -> Array:
+            return xp.execution.columns_apart(a) if 1 < a.shape[-1] <= blocking.by_column else a
+
+        y = laid_out(y) if y.shape[-1] < length else y
         y, w, key = y.mT, *tree_map(lambda a: cut(a).mT, (self.w, self.key))
         if not self.is_weighted:
             return Block(laid_out(x), y, None, key)

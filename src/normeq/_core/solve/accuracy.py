@@ -21,9 +21,7 @@ from .solution import Equations, LinearModel, Solved
 ROUGHEST_FACTOR = 0.1
 """Up to this error, a factor tells the rank, and can precondition another pass over the rows."""
 
-# Bounding a covariance by its two variances overstates the error of a healthy fit by up to the root
-# of the number of columns. Up to this many, that costs little.
-_FEW_COLUMNS = 24
+_FEW_COLUMNS, _FEW_DESIGNS = 24, 64  # Up to both, the inverse costs nothing.
 _PROBES = 16  # A norm from this many is under half the true one once in a thousand.
 
 
@@ -54,13 +52,14 @@ def check_accuracy(xp: Backend, eq: Equations, solved: Solved, model: LinearMode
         is_clear = in_range(xp, x_squares)
         if model.has_ridge and not model.has_zero_ridge:  # Only the penalty need be in range.
             is_clear = is_clear | ((x_squares == 0) & in_range(xp, xp.diagonal(eq.xx)))
-        is_clear = is_clear & is_clear_of_aliasing(xp, eq, factor)
+        if not model.has_positive_ridge:
+            is_clear = is_clear & is_clear_of_aliasing(xp, eq, factor)
         rank_holds = xp.all(is_clear | solved.aliased, axis=-1)
         y_is_known = y_in_range | model.is_widened  # No square of a float32 underflows there.
 
     variance = xp.inner(factor, factor)
     factor_error = xp.inner(variance, noise.x) + noise.relative_error
-    g_norm = _squared_norms_of_inverse(xp, factor, variance, noise.x)
+    g_norm = squared_norms_of_inverse(xp, factor, variance, noise.x)
     g_norm = g_norm + noise.relative_error[..., None] * variance  # This and b_norm are squared.
     design_holds = rank_holds & xp.all(g_norm <= variance_error * variance, axis=-1)
 
@@ -127,13 +126,17 @@ def _variance_error(xp: Backend, model: LinearModel, like: Array) -> float:
     return math.sqrt(allowed.coef) if model.has_ridge and not is_read else 2 * allowed.stderr
 
 
-def _squared_norms_of_inverse(xp: Backend, factor: Array, variance: Array, noise: Array) -> Array:
-    """The squared error norm of each row of the inverse of G."""
-    if factor.shape[-1] <= _FEW_COLUMNS:
-        return variance * xp.inner(variance, noise)[..., None]
-    # The mean square of g'p, over random vectors p, takes k² steps where the inverse takes k³.
-    responses = factor @ (factor.mT @ (xp.sqrt(noise)[..., None] * xp.probes(_PROBES, noise)))
-    return xp.inner(responses, responses) / _PROBES
+def squared_norms_of_inverse(xp: Backend, factor: Array, variance: Array, noise: Array) -> Array:
+    """The squared error norm of each row of G⁻¹ = TT', whose diagonal is `variance`."""
+    *designs, k, _ = factor.shape
+    if k > _FEW_COLUMNS:
+        # The mean square of g'p, over random vectors p, takes k² steps where the inverse takes k³.
+        responses = factor @ (factor.mT @ (xp.sqrt(noise)[..., None] * xp.probes(_PROBES, noise)))
+        return xp.inner(responses, responses) / _PROBES
+    if designs and math.prod(designs) <= _FEW_DESIGNS:
+        return xp.matvec(xp.gram(factor.mT) ** 2, noise)
+    # This bounds a covariance by its two variances, and may overstate the norm by the root of k.
+    return variance * xp.inner(variance, noise)[..., None]
 
 
 def _is_below_rounding(xp: Backend, eq: Equations, aliased: Array) -> Array:

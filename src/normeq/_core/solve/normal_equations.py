@@ -124,7 +124,7 @@ def assemble(
     weight, coef, rss = rounded(moments.weight), rounded(solved.coef), rounded(solved.rss)
     n_aliased, data_status = xp.count_nonzero(solved.aliased, axis=-1), moments.status
     is_exact = interpolates(xp, moments.count, solved.aliased, model, ridge)
-    if ridge is not None:
+    if ridge is not None and not model.has_positive_ridge:
         is_bad = ~((ridge >= 0) & (ridge < math.inf))
         data_status = xp.maximum(data_status, flag(xp, is_bad, Status.BAD_WEIGHTS))
     if model.precision == "fast":  # No later method will tell infinite data from overflow.
@@ -181,6 +181,8 @@ def interpolates(
     xp: Backend, count: Array, aliased: Array, model: LinearModel, ridge: Array | None
 ) -> Array:
     """Whether a fit has a term for each of its rows and no penalty, so that its `rss` is 0."""
+    if model.has_positive_ridge:
+        return count < 0
     terms = aliased.shape[-1] + model.has_intercept - xp.count_nonzero(aliased, axis=-1)
     return count <= terms if ridge is None else (count <= terms) & (ridge == 0)
 

@@ -17,10 +17,10 @@ from ..arithmetic.guards import largest, norm
 from ..arithmetic.rounding import epsilon, promise
 from ..arithmetic.status import Status, flag
 from ..data.problems import RowSource
-from .accuracy import allowed_rss_error
+from .accuracy import allowed_rss_error, squared_norms_of_inverse
 from .normal_equations import interpolates
 from .residual_sums import ResidualMeans, plain_error
-from .solution import LinearModel, Solution, kept_factor, mean_penalty, moved, variance_inflation
+from .solution import LinearModel, Solution, kept_factor, mean_penalty, moved
 
 _MILD_INFLATION = 1e4  # Beyond this, a small term may lose digits although the promise holds.
 
@@ -59,10 +59,18 @@ def refine(
 
 def needs_no_split(xp: Backend, rows: RowSource, s: Solution) -> Array:
     """Whether residuals in working precision are likely to be enough for `refine`."""
-    inflation = variance_inflation(xp, s)
-    most, total = largest(xp, inflation), xp.sum(inflation, axis=-1)
-    error = 2 * plain_error(xp, rows) * xp.sqrt(most * total * s.unexplained)
-    return (most < _MILD_INFLATION) & (error <= promise(xp, rows.dtype).coef * s.y_spread(xp))
+    inflation, response = _sensitivity(xp, s)
+    error = 2 * plain_error(xp, rows) * response * xp.sqrt(s.unexplained)
+    is_mild = largest(xp, inflation) < _MILD_INFLATION
+    return is_mild & (error <= promise(xp, rows.dtype).coef * s.y_spread(xp))
+
+
+def _sensitivity(xp: Backend, s: Solution) -> tuple[Array, Array]:
+    """The variance inflation factors, and the most that a standardised slope responds to X'r."""
+    standard = kept_factor(xp, s) * s.design.spread[..., None]
+    inflation = xp.inner(standard, standard)
+    norms = squared_norms_of_inverse(xp, standard, inflation, xp.ones_like(inflation))
+    return inflation, xp.sqrt(largest(xp, norms))
 
 
 def regress_residuals(
@@ -85,29 +93,31 @@ def regress_residuals(
 def _keeps_promise(
     xp: Backend, s: Solution, model: LinearModel, found: ResidualMeans, step: Array
 ) -> Array:
-    """Whether the corrected lines are accurate, by a bound on their error in whitened coordinates.
-
-    `step` is the norm of the correction there.
-    """
+    """Whether the corrected lines are accurate. `step` is the correction's whitened norm."""
     design, eps = s.design, epsilon(xp, s.coef)
     allowed = promise(xp, model.result_type(xp, s.coef)).coef
-    inflation, y_spread, rms = variance_inflation(xp, s), s.y_spread(xp), xp.sqrt(found.mean_square)
+    (inflation, response), y_spread, rms = (
+        _sensitivity(xp, s),
+        s.y_spread(xp),
+        xp.sqrt(found.mean_square),
+    )
     terms = xp.abs(s.coef) * design.spread
 
     # Errors in the residuals are magnified by κ alone. So is the rounding of λβ.
     residual_error = found.residual_error + eps * rms
     error = residual_error + eps * y_spread * float(model.has_ridge)
+    error = error + design.factor_error * step
     # Errors in X'r are magnified by κ², and so is the rounding of T'X'r.
     moment_error = found.moment_error + eps * math.sqrt(terms.shape[-1]) * step
-    amplification = xp.sqrt(1 + xp.sum(inflation, axis=-1))
-    error = error + design.factor_error * step + amplification * moment_error
 
-    scale = xp.maximum(largest(xp, terms), y_spread)
-    holds = xp.sqrt(largest(xp, inflation)) * error <= allowed * scale
+    slope_error = xp.sqrt(largest(xp, inflation)) * error + response * moment_error
+    holds = slope_error <= allowed * xp.maximum(largest(xp, terms), y_spread)
     if model.has_intercept:
+        response = 1 + norm(xp, xp.matvec(kept_factor(xp, s), design.whitened_mean) * design.spread)
+        error = (1 + norm(xp, design.whitened_mean)) * error + response * moment_error
         scale = xp.inner(xp.abs(s.coef), xp.abs(design.shift + design.offset)) + y_spread
         scale = scale + xp.abs(s.y_shift + s.y_offset(xp))
-        holds = holds & ((1 + norm(xp, design.whitened_mean)) * error <= allowed * scale)
+        holds = holds & (error <= allowed * scale)
     rss_error = 2 * (design.factor_error * step**2 + rms * residual_error)
     squares = xp.inner(terms, terms) + y_spread**2 + s.y_shift**2
     return holds & (rss_error <= allowed_rss_error(xp, model, s.unexplained, squares))

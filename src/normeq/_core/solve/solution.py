@@ -15,7 +15,7 @@ class LinearModel:
     rank_tol: PerColumn = static(default=0.0)
     has_ridge: bool = static(default=False)
     has_zero_ridge: bool = static(default=False)  # Whether some fit's ridge is known to be 0.
-    has_positive_ridge: bool = static(default=False)  # Whether none is, unlike a traced one.
+    has_positive_ridge: bool = static(default=False)  # Whether all are known to be valid and not 0.
     chooses_ridge: bool = static(default=False)  # By the leave-one-out error.
     minimum_norm: bool = static(default=False)
     precision: str = static(default="auto")  # Or "fast" or "extended".

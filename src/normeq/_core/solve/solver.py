@@ -96,7 +96,9 @@ def _retry_lot(
         s = tried(rewhiten, s, is_usable(s) & ~s.design.is_accurate)
     can_refine = is_usable(s) & s.design.is_accurate
     if has_many_columns(rows) if is_float32 else is_large:
-        s = tried(partial(refine, residual_means), s, can_refine & needs_no_split(xp, rows, s))
+        # If one target needs the split, that pass serves them all.
+        is_mild = xp.all(needs_no_split(xp, rows, s) | ~is_inaccurate(xp, s), axis=-1)
+        s = tried(partial(refine, residual_means), s, can_refine & is_mild[..., None])
     if is_float32:
         s = tried(ignoring_old(_solve_in_float64), s)
     else:
