@@ -9,6 +9,7 @@ nav:
   - Fitting: fitting.md
   - Accuracy: accuracy.md
   - Inference: inference.md
+  - Ridge and wide data: ridge.md
   - Scale: scale.md
   - Limits: limits.md
   - Frames and pictures: frames.md
