@@ -131,12 +131,11 @@ def is_accurate_alone(xp, expected):
     if xp.name == "jax":
         return False
     plan = dataclasses.replace(expected.plan, entry="fit")
-    if plan.has_keys and (np.diff(np.unique(expected.keys)) > plan.lags).all():
-        plan = dataclasses.replace(plan, lags=0)  # The same, as none are paired, and not refused.
     if expected.keys is not None and not (np.diff(np.unique(expected.keys)) <= plan.lags).any():
         plan = dataclasses.replace(plan, lags=0)  # Alone, lags that pair no periods are refused.
-    ridge = expected.ridge if plan.solver in RIDGES else None
-    plan = dataclasses.replace(plan, solver="ridge") if plan.solver in RIDGES else plan
+    ridge = expected.case.ridge if plan.solver == "leave-one-out" else None
+    if ridge is None and plan.solver in RIDGES:
+        ridge, plan = expected.ridge, dataclasses.replace(plan, solver="ridge")
     arrays = expected.X, expected.y, expected.keys
     weights = None if plan.weights is None else expected.w
     alone = xp.call(entry_points.fitter(plan, False), *arrays, weights=weights, ridge=ridge)

@@ -159,3 +159,14 @@ def test_a_chosen_ridge_and_its_error_hold_the_choice_fixed(xp, n, k):
 
     args = *problem(n=n, k=k, targets=(3,)), some_weights(n), np.array([2.0, 300.0])
     check_derivatives(xp, function, args)
+
+
+@pytest.mark.float64
+def test_a_column_of_zeros_with_a_ridge_in_double_double(xp):
+    X, y = problem()
+    X[:, 1] = 0
+
+    def function(X, y):
+        return total(normeq.fit(X, y, ridge=0.5, precision="extended").coef)
+
+    check_derivatives(xp, function, (X, y))

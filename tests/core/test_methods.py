@@ -144,3 +144,15 @@ def test_fast_precision_compiles_no_other_method(xp):
 
     assert "by_elimination" in program("auto")
     assert "by_elimination" not in program("fast")
+
+
+@EAGER
+def test_panels_are_accurate_when_a_stream_has_a_column_far_from_its_units(xp):
+    """The first chunk sets the units, and there the largest column is all zeros."""
+    X, y = np.zeros((5, 67)), np.array([3.0, -1, 4, 1, -5])
+    X[range(5), [16, 59, 61, 34, 23]] = 2.0 ** np.array([15, -30, -1, -16, -9])
+    chunks = [(xp.asarray(X[rows]), xp.asarray(y[rows])) for rows in (np.s_[1:], np.s_[:1])]
+    fit = xp.call(normeq.fit_chunks, chunks, singular="minimum_norm")
+    assert host(fit.status) == Status.OK
+    assert host(fit.rank) == 5
+    assert_close(fit.predict(xp.asarray(X)), y, 1e-11)

@@ -54,12 +54,12 @@ def drop_dependent_columns(
         null, is_small = _measured(xp, rows, equations, s.design, model, null, columns)
 
     is_sure = xp.all(is_small | ~xp.take(suspect, columns, axis=-1), axis=-1)
+    null = xp.take(null, xp.argmax(xp.astype(is_own, xp.int8), axis=-1), axis=-1)
+    design = replace(s.design, factor=xp.where(suspect[..., None, :], null, s.design.factor))
     if model.minimum_norm:
-        is_sure = is_sure & ~needs_pivoting(xp, s.design, model.result_type(xp, factor))
-    place = xp.argmax(xp.astype(is_own, xp.int8), axis=-1)
+        is_sure = is_sure & ~needs_pivoting(xp, design, model.result_type(xp, factor))
     design = replace(
-        s.design,
-        factor=xp.where(suspect[..., None, :], xp.take(null, place, axis=-1), s.design.factor),
+        design,
         is_accurate=s.design.is_accurate & is_sure,
         factor_error=xp.where(is_sure, s.design.factor_error, math.inf),
     )

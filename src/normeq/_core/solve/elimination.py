@@ -16,6 +16,7 @@ from typing import Any
 from ..._backend import Array, Backend, record, replace, tree_map
 from ..arithmetic import double_double as dd
 from ..arithmetic.double_double import DoubleDouble, Real, as_double_double, choose, rounded
+from ..arithmetic.rounding import in_range
 from .solution import Equations, Solved
 
 _PANEL = 64  # `python -m benchmarks.tuning` varies it.
@@ -71,16 +72,27 @@ def by_elimination(xp: Backend, equations: Equations, units: Array | None = None
 
 
 def eliminated(xp: Backend, xx: Real, xy: Real, yy: Real, rule: RankRule) -> Tableau:
-    """The tableau once every column has had its turn. The largest entries should be near 1."""
+    """The tableau once every column has had its turn."""
     # A loop's state keeps its shape, so it starts with every axis that a penalty adds.
     k, zero = xx.hi.shape[-1], xp.zeros_like(xp.diagonal(xx.hi))
     xy, yy = tree_map(lambda a: a + zero, xy), tree_map(lambda a: a + xp.sum(zero, axis=-1), yy)
     order = xp.full_like(zero, k + _PANEL, dtype=xp.indices(0, zero).dtype)
     aliased = xp.zeros_like(zero, dtype=xp.bool)
     start = Tableau(xx, xy, yy, as_double_double(xp, zero), aliased, order)
-    if k <= _PANEL:
-        return _column_by_column(xp, start, rule, None)
-    return xp.loop(lambda i, t: _next_panel(xp, t, rule, i * _PANEL), math.ceil(k / _PANEL), start)
+    return _column_by_column(xp, start, rule, None) if k <= _PANEL else _by_panels(xp, start, rule)
+
+
+def _by_panels(xp: Backend, t: Tableau, rule: RankRule) -> Tableau:
+    """A product is accurate only beside its largest term, so each column is scaled to norm 1."""
+    norms = xp.sqrt(xp.abs(xp.diagonal(t.xx.hi))) + rule.rounding
+    d = xp.power_of_two(xp.where(in_range(xp, norms * norms), norms, 1.0))
+    across = d[..., None, :]
+    t = replace(t, xx=t.xx.scaled(1 / d[..., None] / across), xy=t.xy.scaled(1 / d))
+    rule = RankRule(rule.rounding / d, rule.tolerated / d, tree_map(lambda a: a * d, rule.units))
+    panels = math.ceil(d.shape[-1] / _PANEL)
+    t = xp.loop(lambda i, t: _next_panel(xp, t, rule, i * _PANEL), panels, t)
+    xx, pivots = t.xx.scaled(across / d[..., None]), t.pivots.scaled(d * d)
+    return replace(t, xx=xx, xy=t.xy.scaled(1 / d), pivots=pivots)
 
 
 def _column_by_column(xp: Backend, start: Tableau, rule: RankRule, outer: Array | None) -> Tableau:

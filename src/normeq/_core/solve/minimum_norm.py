@@ -24,14 +24,18 @@ def project_to_minimum_norm(xp: Backend, s: Solution) -> Solution:
 
 
 def needs_pivoting(xp: Backend, design: Design, dtype: DType) -> Array:
-    """Whether an aliased column is so much larger than a kept one that N may be too inexact.
+    """Whether N may be too inexact: if it is large, or an aliased column far exceeds a kept one.
 
     Rounding gives the aliased column a slope of eps times their ratio on the small column, whose
     own slope on y may be larger by that ratio again.
     """
+    growth = xp.max(
+        xp.abs(xp.where(design.aliased[..., None, :], design.factor, 0.0)), axis=(-2, -1)
+    )
     largest = xp.max(xp.where(design.aliased, design.spread, 0.0), axis=-1)
     least = xp.min(xp.where(design.aliased, math.inf, design.spread), axis=-1)
-    return 4 * float(xp.finfo(dtype).eps) * (largest / least) ** 2 > promise(xp, dtype).coef
+    ratio = xp.maximum(2 * largest / least, growth)
+    return float(xp.finfo(dtype).eps) * ratio**2 > promise(xp, dtype).coef
 
 
 @compiled

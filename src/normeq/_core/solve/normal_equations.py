@@ -44,7 +44,7 @@ def solve_moments(
         solved = replace(solved, explained=solved.explained + rounded(cost), rss=solved.rss - cost)
     s = assemble(xp, equations, solved, model, ridge)
     s = s if moments.units is None else _in_units(xp, s, moments.units)
-    return s if excess is None else replace(s, coef=s.coef / excess)
+    return s if excess is None else _uncapped(xp, s, excess)
 
 
 def normal_equations(xp: Backend, m: CentredMoments, model: LinearModel) -> Equations:
@@ -83,7 +83,7 @@ def with_factor(xp: Backend, equations: Equations, factor: Array, aliased: Array
 
 
 def _penalty(xp: Backend, moments: CentredMoments, ridge: Array) -> tuple[Array, Array | None]:
-    """Each column's penalty in the units of the moments, and the factor by which it was capped.
+    """Each column's penalty in the units of the moments, and the excess of its root over a cap.
 
     Beyond the cap a column no longer affects the others, and its slope falls as 1 / penalty.
     """
@@ -93,7 +93,16 @@ def _penalty(xp: Backend, moments: CentredMoments, ridge: Array) -> tuple[Array,
         return root**2, None
     cap = epsilon(xp, root) ** -2.25
     root = root / moments.units.x
-    return xp.where(root > cap, cap, root) ** 2, xp.where(root > cap, root / cap, 1.0) ** 2
+    return xp.where(root > cap, cap, root) ** 2, xp.where(root > cap, root / cap, 1.0)
+
+
+def _uncapped(xp: Backend, s: Solution, excess: Array) -> Solution:
+    """The solution with each column's whole penalty, from that with the capped one."""
+    factor = s.design.factor / excess[..., None, :]
+    is_diagonal = xp.identity(factor) > 0
+    factor = xp.where(is_diagonal, factor, factor / excess[..., None] / excess[..., None])
+    design = replace(s.design, factor=factor, whitened_mean=s.design.whitened_mean / excess)
+    return replace(s, design=design, coef=s.coef / excess / excess)
 
 
 def _penalised(xp: Backend, equations: Equations, penalty: Array) -> Equations:
@@ -172,7 +181,7 @@ def assemble(
         unit=xp.ones_like(rss),
         explained=xp.abs(explained) / weight,
         unexplained=rss / weight,
-        is_in_range=checked.y_in_range & (data_status == 0),
+        is_in_range=xp.broadcast_to(checked.y_in_range & (data_status == 0), rss.shape),
         status=xp.maximum(status, data_status),
     )
 

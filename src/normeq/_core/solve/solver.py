@@ -43,7 +43,7 @@ from .widening import can_widen, in_float64
 def solve_rows(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None) -> Solution:
     """Fit every model in `rows`, with each ridge."""
     if model.precision == "extended":
-        return compiled(solve_in_double_double)(xp, rows, model, ridge)
+        return compiled(solve_most_accurately)(xp, rows, model, ridge)
     s = compiled(_first_pass)(xp, rows, model, ridge)
     if model.precision == "auto" and xp.may_be_any(compiled(is_inaccurate)(xp, s)):
         s = _retry_inaccurate(xp, rows, s, model, ridge)
@@ -91,7 +91,7 @@ def _retry_lot(
 
     is_float32, is_large = can_widen(xp, rows), is_worth_compiling(xp, rows)
     if is_float32 and starts_in_float64(xp, rows):
-        return tried(ignoring_old(solve_in_double_double), s)
+        return tried(ignoring_old(solve_most_accurately), s)
     if not is_float32 and is_large:
         s = tried(rewhiten, s, is_usable(s) & ~s.design.is_accurate)
     can_refine = is_usable(s) & s.design.is_accurate
@@ -103,18 +103,24 @@ def _retry_lot(
         s = tried(ignoring_old(_solve_in_float64), s)
     else:
         s = tried(partial(refine, split_residual_means), s, can_refine)
-    return tried(ignoring_old(solve_in_double_double), s)
+    return tried(ignoring_old(solve_most_accurately), s)
 
 
 def _solve_in_float64(xp: Backend, *problem: Any) -> Solution:
     return in_float64(xp, solve_in_working_precision, *problem)
 
 
+def solve_most_accurately(xp: Backend, rows: RowSource, *problem: Any) -> Solution:
+    """Method 5, on pairs of the widest floats that there are."""
+    if can_widen(xp, rows):
+        return in_float64(xp, _solve_in_double_double, rows, *problem)
+    return _solve_in_double_double(xp, rows, *problem)
+
+
 @tile_by_tile(DOUBLE_DOUBLE_COPIES)
-def solve_in_double_double(
+def _solve_in_double_double(
     xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None
 ) -> Solution:
-    """Method 5: sum and solve in double-double."""
     return solve_sums(xp, double_double_sums(xp, rows), model, ridge)
 
 

@@ -58,6 +58,7 @@ def _within_float32(xp: Backend, s: Solution) -> Solution:
     if factor is not None and xp.may_be_any(design.aliased):
         # A null vector has any scale. In its column's units it is as large as a kept one.
         size = xp.power_of_two(positive_or_one(xp, xp.hypot(design.spread, shift)))
+        size = size * xp.abs(xp.diagonal(factor))
         factor = factor / xp.where(design.aliased, size, 1.0)[..., None, :]
     # The slopes do not depend on the scale of the weights, but sigma does.
     root_weight = xp.clip(design.root_weight, 1 / FLOAT32_ROOT_UNIT, 2**16 * FLOAT32_ROOT_UNIT)

@@ -20,7 +20,7 @@ from ..data.window_rows import WindowRows
 from ..moments.windows import Windows, window_sums, windows_of
 from .normal_equations import solve_sums
 from .solution import LinearModel, Solution
-from .solver import ignoring_old, improve, is_inaccurate, solve_in_double_double
+from .solver import ignoring_old, improve, is_inaccurate, solve_most_accurately
 
 
 def solve_windows(
@@ -82,7 +82,7 @@ def _refit(
     ridge: Array | None,
 ) -> Solution:
     def from_rows(some: WindowRows, old: Solution, flags: Array, ridge: Array | None) -> Solution:
-        new = solve_in_double_double(xp, some, model, ridge)
+        new = solve_most_accurately(xp, some, model, ridge)
         too_few = flag(xp, old.status == Status.TOO_FEW_ROWS.value, Status.TOO_FEW_ROWS)
         design = replace(new.design, tally=old.design.tally)
         new = replace(new, design=design, status=xp.maximum(new.status, too_few))
