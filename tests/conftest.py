@@ -73,6 +73,7 @@ def pytest_collection_modifyitems(config, items):
         library = getattr(item, "callspec", None) and item.callspec.params.get("xp")
         only = item.get_closest_marker("only")
         wanted = only.args if only else LIBRARIES if library else ["numpy"]
+        wanted = [*wanted, *["cupy"] * ("strict" in wanted)]  # Both take the generic path.
         running = [library] if library else config.libraries.values()
         needs_float64 = item.get_closest_marker("float64")
         return any(r.name in wanted and (r.has_float64 or not needs_float64) for r in running)

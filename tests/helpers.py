@@ -29,7 +29,7 @@ def assert_close(actual, expected, tol):
     """Equal shapes and NaNs, and errors within `tol` of the largest expected value."""
     actual, expected = host(actual), host(expected)
     assert actual.shape == expected.shape
-    scale = np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=0)
+    scale = np.abs(expected[np.isfinite(expected)].astype(complex)).max(initial=0)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tol * scale)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import normeq
 
-LIBRARIES = ("numpy", "jax", "strict", "torch")
+LIBRARIES = ("numpy", "jax", "strict", "torch", "cupy")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +29,8 @@ class Library:
 
     def asarray(self, a):
         a = np.array(a)
-        return self.convert(a.astype(self.dtype) if a.dtype == np.float64 else a)
+        widest = {"float64": self.dtype, "complex128": np.result_type(self.dtype, np.complex64)}
+        return self.convert(a.astype(widest.get(a.dtype.name, a.dtype), copy=False))
 
     def stored(self, a):
         """The floats that this library would hold, in NumPy."""
@@ -62,13 +63,21 @@ def load(name, *, x64, gpu):
 
         device = torch.empty(0, device="cuda" if gpu else "cpu").device
         return Library(name, lambda a: torch.asarray(a, device=device))
+    if name == "cupy":
+        import cupy
+
+        cupy.empty(1)  # It fails if there is no GPU.
+        return Library(name, cupy.asarray)
     if gpu:
-        raise RuntimeError(f"{name} has no GPU; add --backend jax")
+        raise RuntimeError(f"{name} has no GPU; add --backend jax, torch or cupy")
     if name == "strict":
         import array_api_strict
 
         # Arrays on this device refuse to meet others, so a forgotten `device=` fails.
         device = array_api_strict.Device("device1")
+        # The standard does not promise that an array can be changed, so here none can.
+        for method in ("setitem", "iadd", "isub", "imul", "itruediv", "iand", "ior"):
+            delattr(type(array_api_strict.empty(0)), f"__{method}__")
         return Library(name, lambda a: array_api_strict.asarray(a, device=device))
     return Library(name, np.asarray)
 
@@ -77,4 +86,6 @@ def host(a):
     """Any library's array in NumPy."""
     if type(a).__module__.startswith("array_api_strict"):
         return np.asarray(a.to_device(type(a.device)("CPU_DEVICE")))
+    if type(a).__module__.startswith("cupy"):
+        return a.get()
     return np.asarray(a.detach().cpu() if hasattr(a, "detach") else a)

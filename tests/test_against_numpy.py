@@ -230,6 +230,21 @@ def test_an_explanation_is_numpys(xp):
             np.testing.assert_array_equal(getattr(actual, name), array, name, strict=True)
 
 
+@OTHERS
+def test_lstsq_is_numpys(xp):
+    A, b = problem(B, targets=(2,))
+    A[1, :, 1] = 2 * A[1, :, 0]
+    actual, expected = (vars(each.call(normeq.lstsq, A, b)) for each in (xp, numpy_like(xp)))
+    assert_all_alike(xp, actual, expected)
+
+
+@OTHERS
+def test_a_status_compares_with_its_name(xp):
+    (X, y), w = problem(), some_weights(N)
+    assert xp.fit(X, y, weights=w).status == Status.OK
+    assert xp.fit(X, y, weights=w).status < Status.INACCURATE
+
+
 def test_every_entry_point_has_a_case():
     source = inspect.getsource(inspect.getmodule(case))
     functions = (name for name in normeq.__all__ if inspect.isfunction(getattr(normeq, name)))

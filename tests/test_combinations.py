@@ -17,6 +17,7 @@ from .libraries import host
 from .tolerances import Expected
 
 DEFAULT_SEEDS = {"numpy": range(150), "strict": range(24), "torch": range(50), "jax": (0, 6, 12)}
+DEFAULT_SEEDS["cupy"] = DEFAULT_SEEDS["strict"]
 ORACLE_WORK = 60_000  # The rows times the squared terms that a case may spend on sampled fits.
 MOST_SAMPLED = 8
 

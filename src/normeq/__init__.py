@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ._api.explain import Explanation, explain
 from ._api.fit import fit, fit_groups, fit_rolling
+from ._api.lstsq import LeastSquares, lstsq
 from ._api.streams import Moments, fit_chunks, moments
 from ._core.arithmetic.status import Status
 from ._core.inference.estimates import Estimates, Interval
@@ -27,6 +28,7 @@ __all__ = [
     "FitWarning",
     "Influence",
     "Interval",
+    "LeastSquares",
     "LeaveOneOut",
     "Moments",
     "NeweyWest",
@@ -39,6 +41,7 @@ __all__ = [
     "fit_chunks",
     "fit_groups",
     "fit_rolling",
+    "lstsq",
     "moments",
 ]
 

@@ -182,7 +182,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         self.rank_ = int(np.count_nonzero(~fitted_of(result).solution.design.aliased))
         self._fitted_line = self.coef_.copy(), np.array(self.intercept_)
         self.__dict__.pop("singular_", None)
-        warn_of(fitted_of(result).solution.status, stacklevel=4)
+        warn_of(fitted_of(result).solution.status)
 
     def _has_fitted_line(self) -> bool:
         """Whether `coef_` and `intercept_` still have the values that the last fit gave them."""

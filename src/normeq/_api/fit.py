@@ -3,7 +3,7 @@
 import math
 from typing import Any, Literal, Unpack
 
-from .._backend import Array, Backend, backend_of, replace, tree_map
+from .._backend import Array, Backend, backend_of, nominal, not_for_torch_compile, replace, tree_map
 from .._core.data.groups import Codes, grouped
 from .._core.data.problems import RowSource, broadcast
 from .._core.data.window_rows import WindowRows
@@ -32,6 +32,7 @@ from .._result.outcome import warn_of
 from .types import Input, Library
 
 
+@not_for_torch_compile
 def fit(
     X: Input[Library],
     y: Input[Library],
@@ -103,7 +104,7 @@ def _solve(X: Any, y: Any, data: Data, source: RowSource, options: Options, kind
     xp, model, ridge = data.xp, data.model_for(options.model), None
     if data.ridge is not None and not model.chooses_ridge:
         ridge = against_fits(xp, data.ridge, source.shape[:-1], data.targets)
-        if kind != "plain" and ridge.shape[-2] > source.shape[-2] == 1:
+        if kind != "plain" and nominal(ridge.shape[-2]) > 1 == source.shape[-2]:
             raise ValueError("PerFit can add axes, but not more groups or windows than there are.")
         source = tree_map(lambda a: a[(*[None] * (ridge.ndim - len(source.shape)), ...)], source)
     check_result(_size(xp, source, model, ridge))
@@ -123,6 +124,7 @@ def _solve(X: Any, y: Any, data: Data, source: RowSource, options: Options, kind
     return Fit(with_target_axes(xp, fitted, len(source.shape) - 1, data.targets), layout)
 
 
+@not_for_torch_compile
 def fit_groups(
     X: Input[Library],
     y: Input[Library],
@@ -174,6 +176,7 @@ def grouped_fit(X: Any, y: Any, groups: Any, n_groups: int | None, options: Opti
     return _solve(X, y, data, source, options, "groups")
 
 
+@not_for_torch_compile
 def fit_rolling(
     X: Input[Library],
     y: Input[Library],
@@ -230,7 +233,7 @@ def rolling_fit(
 def _with_warning(result: Fit, is_due: Array | None = None) -> Fit:
     """Warn of the fits that are not `OK`, among those that are due to be."""
     status = fitted_of(result).solution.status
-    warn_of(status if is_due is None else backend_of(status).where(is_due, status, 0), stacklevel=3)
+    warn_of(status if is_due is None else backend_of(status).where(is_due, status, 0))
     return result
 
 

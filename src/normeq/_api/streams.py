@@ -12,6 +12,7 @@ from .._backend import (
     Backend,
     Shape,
     backend_of,
+    not_for_torch_compile,
     record,
     register_records,
     static,
@@ -68,6 +69,7 @@ class Moments(Generic[A]):
     def __repr__(self) -> str:
         return f"Moments({self._description if hasattr(self._core.status, 'shape') else '...'})"
 
+    @not_for_torch_compile
     def __add__(self, other: "Moments[A]") -> "Moments[A]":
         if not isinstance(other, Moments):
             return NotImplemented
@@ -97,6 +99,7 @@ class Moments(Generic[A]):
         """`sum` starts from 0."""
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
+    @not_for_torch_compile
     def fit(
         self,
         fit_intercept: bool = True,
@@ -120,9 +123,9 @@ class Moments(Generic[A]):
 
 
 def fit_moments(total: Moments, model: LinearModel, ridge: Any) -> Fit:
-    """`quiet_fit`, with a warning that points at the caller of a public function."""
+    """`quiet_fit`, with a warning of the fits that are not `OK`."""
     fit = quiet_fit(total, model, ridge)
-    warn_of(fitted_of(fit).solution.status, stacklevel=3, is_stream=True)
+    warn_of(fitted_of(fit).solution.status, is_stream=True)
     return fit
 
 
@@ -188,6 +191,7 @@ def _shared_names(
     return a or b
 
 
+@not_for_torch_compile
 def moments(
     X: Input[Library],
     y: Input[Library],
@@ -224,6 +228,7 @@ def moments(
     )
 
 
+@not_for_torch_compile
 def fit_chunks(
     pairs: Iterable[tuple[Input[Library] | None, ...]],
     *,

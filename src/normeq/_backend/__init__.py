@@ -11,7 +11,8 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from .backend import Backend, compiled
+from . import tuning
+from .backend import Backend, compiled, not_for_torch_compile
 from .execution import Pick, all_fits
 from .numpy import NUMPY
 from .records import (
@@ -20,10 +21,13 @@ from .records import (
     DType,
     Shape,
     T,
+    is_symbolic,
     leaves,
+    nominal,
     record,
     register_records,
     replace,
+    size_of,
     static,
     tree_map,
 )
@@ -40,10 +44,14 @@ __all__ = [
     "all_fits",
     "backend_of",
     "compiled",
+    "is_symbolic",
     "leaves",
+    "nominal",
+    "not_for_torch_compile",
     "record",
     "register_records",
     "replace",
+    "size_of",
     "static",
     "tree_map",
 ]
@@ -58,12 +66,13 @@ def backend_of(array: Array, *others: Array) -> Backend:
 
         return backend_for(array, *others)
     if array_api_compat.is_torch_array(array):
-        from .torch import ON_CPU, ON_GPU
+        from . import torch
 
-        return ON_CPU if array.device.type == "cpu" else ON_GPU
+        return torch.backend_for(array, *others)
     return _generic(array_api_compat.array_namespace(array))
 
 
 @functools.cache
 def _generic(namespace: Any) -> Backend:
-    return Backend(namespace)
+    is_on_gpu = array_api_compat.is_cupy_namespace(namespace)
+    return Backend(namespace, tuning=tuning.EAGER_ON_GPU if is_on_gpu else None)

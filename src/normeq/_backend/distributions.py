@@ -15,12 +15,17 @@ _STIRLING_FROM = 8  # From here on, those terms give 13 digits.
 _NEWTON_STEPS = 4  # Enough, from the first guess, for any tail and 1 degree of freedom or more.
 
 
-def f_tail(xp: Operations, root_f: Array, df_num: Array, df_den: Array, most: int) -> Array:
-    """The chance that F exceeds `root_f**2`. No `df_num` is above `most`."""
+def f_tail(
+    xp: Operations, root_f: Array, df_num: Array, df_den: Array, most: int, steps: int
+) -> Array:
+    """The chance that F exceeds `root_f**2`. No `df_num` is above `most`.
+
+    Unless it is traced, the terms of this many `steps` of the continued fraction are made at once.
+    """
     odds = root_f * xp.sqrt(df_num / df_den)
     inside = (odds > 0) & (odds < math.inf)
     log_tail, _ = _log_beta_tail(
-        xp, df_den / 2, df_num / 2, xp.log(xp.where(inside, odds, 1.0)), most
+        xp, df_den / 2, df_num / 2, xp.log(xp.where(inside, odds, 1.0)), most, steps
     )
     edge = xp.where(xp.isnan(odds), math.nan, xp.astype(odds <= 0, odds.dtype))
     return xp.where(inside, xp.exp(log_tail), edge)
@@ -35,7 +40,7 @@ def t_quantile(xp: Operations, tail: float, df: Array) -> Array:
 
     def improved(_: Any, log_odds: Array) -> Array:
         # On log scales the tail is concave, and nearly straight where it is heavy.
-        log_tail, log_slope = _log_beta_tail(xp, df / 2, half, log_odds, 1)
+        log_tail, log_slope = _log_beta_tail(xp, df / 2, half, log_odds, 1, 1)
         return log_odds + (log_tail - math.log(tail)) * xp.exp(log_tail - log_slope)
 
     guess = (growth + xp.log(-xp.expm1(-growth))) / 2
@@ -43,7 +48,7 @@ def t_quantile(xp: Operations, tail: float, df: Array) -> Array:
 
 
 def _log_beta_tail(
-    xp: Operations, a: Array, b: Array, log_odds: Array, most: int
+    xp: Operations, a: Array, b: Array, log_odds: Array, most: int, steps: int
 ) -> tuple[Array, Array]:
     """The log of I_x(a, b) at `x = 1 / (1 + odds**2)`, and that of its fall with `log_odds`."""
     is_large = log_odds > 0
@@ -68,27 +73,38 @@ def _log_beta_tail(
     # The fraction converges fast on the far side of the mean; the other side is its complement.
     is_direct = excess > x - y
     p, q, z = (xp.where(is_direct, *pair) for pair in ((a, b), (b, a), (x, y)))
-    fraction = _continued_fraction(xp, p, q, z, xp.where(is_direct, excess, -excess), most)
+    fraction = _continued_fraction(xp, p, q, z, xp.where(is_direct, excess, -excess), most, steps)
     log_side = log_front - xp.log(fraction)
     log_other = xp.log1p(-xp.exp(xp.where(is_direct, -1.0, log_side)))
     return xp.where(is_direct, log_side, log_other), log_front + math.log(2)
 
 
 def _continued_fraction(
-    xp: Operations, a: Array, b: Array, x: Array, excess: Array, most: int
+    xp: Operations, a: Array, b: Array, x: Array, excess: Array, most: int, steps: int
 ) -> Array:
     """`x^a (1-x)^b / B(a, b) / I_x(a, b)` (DiDonato and Morris, 1992), from the bottom up."""
     depth = round(xp.finfo(x.dtype).bits / 64 * (36 + 2 * math.sqrt(most)))
 
-    def step(_: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        m, below = state
+    def terms(m: Array) -> tuple[Array, Array]:
         ratio = 1 / (a + 2 * m - 1)
         part = m * (b - m) * x * ratio
-        denominator = m + part + (a + m) / (a + 2 * m + 1) * (excess + 1 + m * (2 - x)) + below
-        return m - 1, part * ((a + m - 1) * ratio) * ((a + b + m - 1) * x) / denominator
+        denominator = m + part + (a + m) / (a + 2 * m + 1) * (excess + 1 + m * (2 - x))
+        return part * ((a + m - 1) * ratio) * ((a + b + m - 1) * x), denominator
 
-    start = xp.full((), depth, dtype=x.dtype, device=xp.device(x)), xp.zeros_like(x)
-    return a / (a + 1) * (excess + 1) + xp.loop(step, depth, start)[1]
+    def step(i: Any, below: Array) -> Array:
+        numerator, denominator = terms(xp.astype(depth - i, x.dtype))
+        return numerator / (denominator + below)
+
+    below = xp.zeros_like(x)
+    if xp.is_traced(x):
+        below = xp.loop(step, depth, below)
+    else:  # Each operation is a launch on an accelerator, so it had better be large.
+        for top in range(depth, 0, -steps):
+            m = xp.arange(top, max(top - steps, 0), -1, dtype=x.dtype, device=xp.device(x))
+            parts = terms(xp.reshape(m, (-1, *[1] * x.ndim)))
+            for numerator, denominator in zip(*map(xp.unstack, parts), strict=True):
+                below = numerator / (denominator + below)
+    return a / (a + 1) * (excess + 1) + below
 
 
 def _stirling(xp: Operations, a: Array) -> Array:

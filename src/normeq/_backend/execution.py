@@ -4,7 +4,6 @@ Nothing here changes what is computed. Of the core, only `_core/data` may use it
 """
 
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -43,8 +42,8 @@ class Execution:
         """
         return value(self.xp, *args)
 
-    def on_platform(self, function: Callable[[Any], T], elements: float) -> T:
-        """The function of the back end that suits the hardware, for work on this much data."""
+    def on_platform(self, function: Callable[[Any], T]) -> T:
+        """The function of the back end that suits the hardware, which may not be known yet."""
         return function(self.xp)
 
     def on_small_matrices(self, function: Callable[..., T], shape: Shape, k: int, *args: Any) -> T:
@@ -61,43 +60,21 @@ class Execution:
         """Compute results for fits of this shape, a tile of them at a time."""
         if tile == shape:
             return compute(all_fits)
-        corners = list(itertools.product(*map(range, [0] * len(shape), shape, tile)))
 
-        def region(corner: Shape, array: Array) -> tuple[Any, ...]:
-            spans = zip(corner, tile, array.shape, strict=False)
-            return (*(slice(c, min(c + t, n)) if n > 1 else slice(None) for c, t, n in spans), ...)
+        def part(corner: Shape) -> T:
+            """The results of the tiles whose corners begin with these positions."""
+            if (axis := len(corner)) == len(shape):
+                return compute(lambda a: a[region(corner, tile, a)])
 
-        room: dict[str, T] = {}
+            def joined(*parts: Array) -> Array:
+                is_shared = parts[0].shape[axis] < tile[axis]
+                return parts[0] if is_shared or not parts[1:] else self.xp.concat(parts, axis=axis)
 
-        def store(corner: Shape, part: T) -> None:
-            def put(whole: Array, part: Array) -> None:
-                # What tiles share is taken from the first, whichever thread finishes last.
-                if not any(c and n == 1 for c, n in zip(corner, whole.shape, strict=False)):
-                    whole[region(corner, whole)] = part
+            return tree_map(
+                joined, *(part((*corner, i)) for i in range(0, shape[axis], tile[axis]))
+            )
 
-            tree_map(put, room["results"], part)
-
-        def fill(corner: Shape) -> T | None:
-            """Compute and store a tile. One that cannot be stored yet is returned."""
-            part = compute(lambda a: a[region(corner, a)])
-            if not room:  # The first full tile to finish shows the shapes; `setdefault` is atomic.
-                if any(c + t > n for c, t, n in zip(corner, tile, shape, strict=True)):
-                    return part
-                empty = tree_map(
-                    lambda a: self.allocate(untiled(a.shape, tile, shape), len(shape), a), part
-                )
-                room.setdefault("results", empty)
-            store(corner, part)
-            return None
-
-        for corner, early in zip(corners, self.each(fill, corners), strict=True):
-            if early is not None:
-                store(corner, early)
-        return room["results"]
-
-    def allocate(self, shape: Shape, fit_axes: int, like: Array) -> Array:
-        """Room for the results of `map_fits`."""
-        return self.xp.empty(shape, dtype=like.dtype, device=self.xp.device(like))
+        return part(())
 
     def recompute(
         self, flags: Array, compute: Callable[[Pick, T], T], old: T, axis: int, size: int
@@ -177,6 +154,12 @@ class Execution:
 def all_fits(array: Array) -> Array:
     """The `Pick` that takes everything."""
     return array
+
+
+def region(corner: Shape, tile: Shape, array: Array) -> tuple[Any, ...]:
+    """The index of a tile in an array, which keeps the axes that its fits share."""
+    spans = zip(corner, tile, array.shape, strict=False)
+    return (*(slice(c, min(c + t, n)) if n > 1 else slice(None) for c, t, n in spans), ...)
 
 
 def untiled(part: Shape, tile: Shape, shape: Shape) -> Shape:

@@ -48,16 +48,16 @@ class Kernels:
 
     def inverse_cholesky(self, gram: Array) -> Array:
         """Upper triangular T with `T' gram T = I`. It is not finite where there is no such T."""
-        xp = self.xp
-        factor = xp.zeros_like(gram)
-        for j in range(gram.shape[-1]):
-            known = factor[..., :j, :j]
-            explained = xp.matvec(known.mT, gram[..., :j, j])
-            diagonal = 1 / xp.sqrt(gram[..., j, j] - xp.inner(explained, explained))
-            factor[..., :j, j] = xp.matvec(known, explained) * -diagonal[..., None]
-            factor[..., j, j] = diagonal
-        return factor
+        xp, h = self.xp, gram.shape[-1] // 2
+        if not h:
+            return 1 / xp.sqrt(gram)
+        first = self.inverse_cholesky(gram[..., :h, :h])
+        explained = first.mT @ gram[..., :h, h:]
+        second = self.inverse_cholesky(gram[..., h:, h:] - explained.mT @ explained)
+        upper = xp.concat([first, first @ explained @ -second], axis=-1)
+        lower = xp.concat([xp.zeros_like(explained.mT), second], axis=-1)
+        return xp.concat([upper, lower], axis=-2)
 
-    def fuses(self, columns: int) -> bool:
-        """Whether `cross_products` of this many columns makes no copy of them."""
+    def fuses(self, columns: int, targets: float) -> bool:
+        """Whether `cross_products` of this many columns and targets makes no copy of them."""
         return False

@@ -20,8 +20,8 @@ class Namespace:
         astype = broadcast_arrays = broadcast_to = concat = expand_dims = flip = moveaxis = abs
         repeat = reshape = roll = squeeze = stack = take = take_along_axis = zeros_like = abs
         argsort = nonzero = searchsorted = finfo = iinfo = isdtype = __array_namespace_info__ = abs
-        permute_dims = unique_inverse = abs
-        bool = int8 = float32 = float64 = linalg = cast(DType, ...)
+        imag = permute_dims = real = unique_inverse = unstack = abs
+        bool = int8 = float32 = float64 = complex64 = complex128 = linalg = cast(DType, ...)
     else:
 
         def __getattr__(self, name):

@@ -1,6 +1,8 @@
 """Frozen records of arrays, which can be mapped over and which JAX takes as pytrees."""
 
 import dataclasses
+import math
+import numbers
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, dataclass_transform
@@ -16,8 +18,25 @@ if TYPE_CHECKING:  # A default needs Python 3.13, but every type checker knows t
 else:
     A = TypeVar("A", covariant=True)
 
+_KNOWN = int, numbers.Integral
 _array_fields: dict[type, tuple[str, ...]] = {}
 _unknown_to_jax: list[type] = []
+
+
+def is_symbolic(shape: Shape) -> bool:
+    """Whether an extent is not known until run time, as `jax.export` allows."""
+    return not all(isinstance(extent, _KNOWN) for extent in shape)
+
+
+def nominal(extent: int) -> int:
+    """The extent to plan work for. A symbolic one is taken to be fairly large."""
+    return extent if isinstance(extent, _KNOWN) else 1024
+
+
+def size_of(shape: Shape) -> int:
+    """The number of entries to plan work for."""
+    size = math.prod(shape)
+    return size if type(size) is int else math.prod(map(nominal, shape))
 
 
 def static(**kwargs: Any) -> Any:
@@ -39,7 +58,21 @@ def record(cls: type[T]) -> type[T]:
 def register_records() -> None:
     """Tell JAX about the records, if the program has imported it."""
     while _unknown_to_jax and "jax" in sys.modules:
-        sys.modules["jax"].tree_util.register_dataclass(_unknown_to_jax.pop())
+        jax, cls = sys.modules["jax"], _unknown_to_jax.pop()
+        jax.tree_util.register_dataclass(cls)
+        jax.export.register_pytree_node_serialization(
+            cls,
+            serialized_name=f"{cls.__module__}.{cls.__qualname__}",
+            serialize_auxdata=_refuse_to_serialise,
+            deserialize_auxdata=_refuse_to_serialise,
+        )
+
+
+def _refuse_to_serialise(_: Any) -> Any:
+    raise TypeError(
+        "normeq's results cannot be serialised whole, as what they hold changes between versions. "
+        "Have the exported function take and return arrays, such as fit.coef and fit.status."
+    )
 
 
 if TYPE_CHECKING:  # A type checker knows the fields that this one takes.

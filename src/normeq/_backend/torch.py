@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 
 from . import tuning
 from .backend import Backend
-from .execution import Execution
+from .in_place import InPlaceExecution, factor_by_columns
 from .kernels import Kernels
 from .records import Array, T, leaves, tree_map
 
@@ -63,15 +63,16 @@ class TorchKernels(Kernels):
 
     def inverse_cholesky(self, gram: Array) -> Array:
         *fits, k, _ = gram.shape
-        if k <= _SMALL_MATRIX and math.prod(fits) >= _MANY_FITS and not _is_tracked(gram):
-            return super().inverse_cholesky(gram)
+        is_many = k <= _SMALL_MATRIX and math.prod(fits) >= _MANY_FITS
+        if is_many and gram.is_cpu and not _is_tracked(gram):
+            return factor_by_columns(self.xp, gram)
         upper, failed = torch.linalg.cholesky_ex(gram, upper=True)
         identity = torch.eye(k, dtype=gram.dtype, device=gram.device)
         factor = torch.linalg.solve_triangular(upper, identity, upper=True)
         return torch.where(failed[..., None, None] > 0, math.nan, factor)
 
 
-class TorchExecution(Execution):
+class TorchExecution(InPlaceExecution):
     def run(self, function: Callable[..., T], *args: Any) -> T:
         device = leaves(args)[0].device.type
         flags = {"cpu": torch.backends.mkldnn, "cuda": torch.backends.cuda}.get(device)
@@ -101,7 +102,17 @@ def _is_tracked(a: Array) -> bool:
     return is_dual or (a.requires_grad and torch.is_grad_enabled())
 
 
-ON_CPU, ON_GPU = (
+def backend_for(*arrays: Array) -> Torch:
+    """The back end for the device of these tensors."""
+    if any(torch.func.debug_unwrap(a).ndim != a.ndim for a in arrays):
+        raise TypeError(
+            "normeq cannot run under torch.func.vmap, as it chooses each fit's method by its "
+            "values. It takes batches itself: pass X as (*batch, n, k) and y as (*batch, n)."
+        )
+    return _ON_CPU if arrays[0].is_cpu else _ON_GPU
+
+
+_ON_CPU, _ON_GPU = (
     Torch(array_api_compat.torch, TorchKernels, TorchExecution, sizes)
-    for sizes in (tuning.TORCH, tuning.TORCH_ON_GPU)
+    for sizes in (tuning.TORCH, tuning.EAGER_ON_GPU)
 )

@@ -12,6 +12,7 @@ class Tuning:
     whole_elements: float = 0  # Up to here a pass takes all its data, if the rows are one block.
     row_tile_elements: float = 2**22  # The temporaries of a result for each row, at once.
     solved_elements: float = 2**22  # The entries in the moments of fits that are solved together.
+    summed_elements: float = math.inf  # The data of such fits, where a tile of it is a copy.
     recomputed_elements: float = 2**22  # The data of the fits that are recomputed at once...
     least_recomputed: float = 0  # ...unless that is less than this share of them.
     blocks_at_once: float = 32  # Their sums may be added in sequence, which costs accuracy.
@@ -27,15 +28,22 @@ NUMPY = Tuning(
 # A loop is dear to compile and to differentiate, so torch and JAX get large tiles of rows.
 TORCH = Tuning(working_elements=2**20, row_tile_elements=2**24, solved_elements=2**20)
 JAX = Tuning(
-    working_elements=2**17,
+    working_elements=2**20,
     whole_elements=2**21,
+    summed_elements=2**20,
     row_tile_elements=2**24,
     solved_elements=math.inf,
     recomputed_elements=2**16,  # Shapes are fixed, so one bad fit costs this much.
     least_recomputed=1 / 256,
 )
 # On an accelerator each step costs a launch, so there are a few large ones. These are not measured.
-TORCH_ON_GPU = Tuning(2**27, 0, 2**27, 2**27, 2**27, blocks_at_once=math.inf)
+EAGER_ON_GPU = Tuning(2**27, 0, 2**27, 2**27, 2**27, blocks_at_once=math.inf)
 JAX_ON_GPU = dataclasses.replace(
-    JAX, working_elements=2**28, row_tile_elements=2**28, blocks_at_once=math.inf
+    JAX,
+    working_elements=2**28,
+    row_tile_elements=2**28,
+    summed_elements=math.inf,
+    recomputed_elements=2**24,
+    least_recomputed=1 / 8,
+    blocks_at_once=math.inf,
 )

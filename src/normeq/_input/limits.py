@@ -3,11 +3,9 @@
 They are fixed numbers, so that a call is accepted or refused alike on every machine.
 """
 
-import math
-
 import numpy as np
 
-from .._backend import Array, Backend, DType, Shape
+from .._backend import Array, Backend, DType, Shape, size_of
 
 MAX_COLUMNS = 10_000  # The Gram matrix alone is 800 MB here.
 MAX_ENCODED_VALUES = 2 * 10**9  # In the design that a formula makes: 16 GB.
@@ -43,7 +41,7 @@ def result_bytes(
     """
     per_design = (k if order is None else order) ** 2 + 5 * k + 5
     per_fit = k + 8 + (2 * (k + 1) ** 2 if is_robust else 0)
-    return (math.prod(designs) * per_design + math.prod(fits) * per_fit) * float_bytes(xp, dtype)
+    return (size_of(designs) * per_design + size_of(fits) * per_fit) * float_bytes(xp, dtype)
 
 
 def float_bytes(xp: Backend, dtype: DType) -> int:

@@ -4,7 +4,17 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._backend import Array, Backend, DType, Shape, replace, tree_map
+from .._backend import (
+    Array,
+    Backend,
+    DType,
+    Shape,
+    is_symbolic,
+    nominal,
+    replace,
+    size_of,
+    tree_map,
+)
 from .._core.arithmetic.rounding import PerColumn
 from .._core.data.rows import Rows
 from .._core.solve.casting import Cast
@@ -79,9 +89,9 @@ def read_data(
 
     dtype = float_type(xp, x.values, y.values, *like)
     # Gaps in y give each target its own design. That is dear, so look before paying for it.
-    drop_y = drop and (y_shape[-1] == 1 or not math.prod(y_shape) or _has_gaps(xp, y.values))
+    drop_y = drop and (y_shape[-1] == 1 or not size_of(y_shape) or _has_gaps(xp, y.values))
     rows = Rows(x.values, y.values, _masked_weights(xp, x, y, w), dtype, drop, drop_y)
-    if rows.design_shape[-1] > rows.k and rows.design_shape[-1] > 1:
+    if nominal(rows.design_shape[-1]) > max(rows.k, 1):
         rows = replace(rows, shares_x=not _could_overflow(xp, rows))
     ridge = None if ridge is None else read_ridge(xp, ridge, given["ridge"], dtype)
     y_rounding = _over_targets(max, rounding(xp, y, dtype))
@@ -135,7 +145,7 @@ def _holds_nan(xp: Backend, a: Array) -> Array:
 
 def _could_overflow(xp: Backend, rows: Rows) -> bool:
     """Whether X is not finite, or so large that a weight of 0 might not cancel its square."""
-    if not math.prod(rows.x.shape) or rows.x.dtype == xp.bool:
+    if not size_of(rows.x.shape) or rows.x.dtype == xp.bool:
         return False
     if xp.isdtype(rows.x.dtype, "unsigned integer"):  # Not every library can reduce these.
         return xp.iinfo(rows.x.dtype).max >= _squarable(xp, rows.dtype)
@@ -161,6 +171,7 @@ def _design_shape(shape: Shape, has_dual: bool) -> Shape:
     if not shape:
         raise ValueError("X is a single number; it needs an axis of rows.")
     shape = shape if len(shape) > 1 else (*shape, 1)
+    _check_known(shape)
     check_columns(shape, has_dual=has_dual)
     return shape
 
@@ -176,6 +187,16 @@ def _new_shape(X: Any, shape: Shape, fitted: Expected) -> Shape:
         advice = " For one row, pass X[None]." if shape == (k,) else ""
         raise ValueError(f"X has shape {shape}, but this fit needs (rows, {k}){batched}.{advice}")
     return full
+
+
+def _check_known(shape: Shape) -> None:
+    """Refuse to fit an X whose rows or columns are symbolic."""
+    if is_symbolic(shape[-2:]):
+        raise ValueError(
+            f"X has shape {shape}, but only the number of fits may be symbolic: the rows and the "
+            "columns decide how sums are blocked and how their error is estimated. Pad the rows "
+            "to a fixed number, and pass a mask as weights."
+        )
 
 
 def _target_shape(seen: dict[str, Shape], x: Shape, fitted: Expected | None) -> tuple[Shape, Shape]:

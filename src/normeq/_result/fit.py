@@ -8,7 +8,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Generic, Literal
 
-from .._backend import A, Array, Shape, T, backend_of, record, register_records
+from .._backend import (
+    A,
+    Array,
+    Shape,
+    T,
+    backend_of,
+    not_for_torch_compile,
+    record,
+    register_records,
+)
 from .._core.inference import estimates, statistics, wald
 from .._core.inference.estimates import Coverage, Estimates, FittedModel, Interval
 from .._core.inference.influence import Influence
@@ -303,10 +312,12 @@ class Fit(Generic[A]):
         """
         return summarise(self._fitted, term_names(self, names))
 
+    @not_for_torch_compile
     def select(self, index: Any) -> "Fit[A]":
         """The fits at an index of `S`, by NumPy's rules: `fit.select(fit.r2 > 0.5)`."""
         return Fit(*select(self._fitted, self._layout, index))
 
+    @not_for_torch_compile
     def check(self) -> "Fit[A]":
         """This fit, if every status is `OK`.
 
@@ -357,6 +368,7 @@ def term_names(fit: Fit, names: Sequence[Any] | None) -> list[str]:
     return ["Intercept"] * fit._fitted.model.has_intercept + list(map(printable, names))
 
 
+@not_for_torch_compile
 def _hypothesis(fitted: FittedModel, contrast: Any, value: Any) -> Sequence[Array]:
     """The contrasts and their values, checked, in the library and the float type of the fit."""
     coef, has_intercept = fitted.solution.coef, fitted.model.has_intercept

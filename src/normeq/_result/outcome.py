@@ -1,5 +1,7 @@
 """Telling the caller about fits that are not `OK`."""
 
+import sys
+import traceback
 import warnings
 
 import numpy as np
@@ -20,6 +22,7 @@ ADVICE = {
     Status.BAD_WEIGHTS: "a weight or the ridge is negative; use a weight of 0 to leave a row out",
     Status.TOO_FEW_ROWS: "no rows count, or fewer than min_obs; check the weights and the gaps",
 }
+_WRAPPERS = "normeq.", "sklearn.base", "torch._dynamo."
 _NAMED = 5  # Fits that an error lists.
 
 
@@ -31,14 +34,20 @@ class FitError(ValueError):
     """Raised by `Fit.check` when a fit's status is not `OK`."""
 
 
-def warn_of(status: Array, *, stacklevel: int, is_stream: bool = False) -> None:
+def warn_of(status: Array, *, is_stream: bool = False, result: str = "fit") -> None:
     """Give one warning for all the fits that are not `OK`, unless they are being traced."""
     xp = backend_of(status)
     if not xp.is_traced(status) and xp.may_be_any(status):
-        message = _report(status)
-        if is_stream and xp.may_be_any(status == Status.INACCURATE.value):
+        message = _report(status, result)
+        if is_stream and xp.may_be_any(status == Status.INACCURATE):
             message += ' Chunks that were each healthy may need precision="extended" together.'
-        warnings.warn(message, FitWarning, stacklevel=stacklevel + 1)
+        warnings.warn(message, FitWarning, stacklevel=_level_of_caller())
+
+
+def _level_of_caller() -> int:
+    """The `stacklevel` of the nearest code that is neither normeq's nor a wrapper around that."""
+    modules = (f.f_globals.get("__name__", "") for f, _ in traceback.walk_stack(sys._getframe(1)))
+    return next((i for i, name in enumerate(modules, 1) if not name.startswith(_WRAPPERS)), 1)
 
 
 def raise_for(status: Array) -> None:
@@ -66,12 +75,14 @@ def status_counts(status: Array) -> dict[Status, int]:
     return {Status(kind): int(count) for kind, count in enumerate(counts) if count}
 
 
-def _report(status: Array) -> str:
+def _report(status: Array, result: str = "fit") -> str:
+    """The remedies are options of `fit`, so another kind of result is told only the causes."""
+    advice = ADVICE if result == "fit" else {k: v.partition(";")[0] for k, v in ADVICE.items()}
     counts = status_counts(status)
     total = sum(counts.values())
     counts.pop(Status.OK, None)
     if total == 1:
         (kind,) = counts
-        return f"The fit is {kind.name}: {ADVICE[kind]}."
-    causes = " ".join(f"{count:,} {kind.name}: {ADVICE[kind]}." for kind, count in counts.items())
-    return f"{sum(counts.values()):,} of {total:,} fits are not OK; see fit.status. {causes}"
+        return f"The fit is {kind.name}: {advice[kind]}."
+    causes = " ".join(f"{count:,} {kind.name}: {advice[kind]}." for kind, count in counts.items())
+    return f"{sum(counts.values()):,} of {total:,} fits are not OK; see {result}.status. {causes}"

@@ -8,7 +8,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from .._backend import Array, Backend, Shape, backend_of, tree_map
+from .._backend import Array, Backend, Shape, backend_of, not_for_torch_compile, size_of, tree_map
 from .._core.arithmetic.rounding import by_column
 from .._core.data.groups import Codes, grouped
 from .._core.data.problems import Block, broadcast
@@ -47,6 +47,7 @@ CAN_PREDICT = RowFormula(_can_predict, needs_matrices=False)
 INFLUENCE = RowFormula(influence, needs_matrices=True)
 
 
+@not_for_torch_compile
 def at_rows(
     formula: RowFormula, fitted: FittedModel, layout: Layout, data: tuple[Any, ...], groups: Any
 ) -> Results:
@@ -54,10 +55,11 @@ def at_rows(
     batch, targets = _batch_and_targets(fitted, layout)
     xp, fitted, rows, codes = _read(fitted, layout, data, groups, formula.needs_matrices)
     batch = broadcast(rows.shape[:-1], batch) if batch else rows.shape[:-1]
-    check_result(math.prod((*batch, rows.n, *targets)) * float_bytes(xp, rows.dtype))
+    check_result(size_of((*batch, rows.n, *targets)) * float_bytes(xp, rows.dtype))
     return xp.execution.run(_paired, formula, fitted, layout, rows, codes)
 
 
+@not_for_torch_compile
 def prediction_errors(
     fitted: FittedModel, layout: Layout, data: tuple[Any, ...], groups: Any
 ) -> Score:

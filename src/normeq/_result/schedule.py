@@ -9,7 +9,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from .._backend import Array, Backend, T, backend_of, record, static, tree_map
+from .._backend import (
+    Array,
+    Backend,
+    T,
+    backend_of,
+    nominal,
+    not_for_torch_compile,
+    record,
+    size_of,
+    static,
+    tree_map,
+)
 from .._core.data.groups import Codes, grouped
 from .._core.data.rows import Rows
 from .._core.data.tiles import LEAST_ROWS, map_rows
@@ -34,11 +45,13 @@ class RowFormula:
     args: tuple[Any, ...] = ()
 
 
+@not_for_torch_compile
 def evaluate(formula: Callable[..., T], fitted: FittedModel, *args: Any) -> T:
     """`formula(xp, fitted, *args)`, in the library of the fit."""
     return backend_of(fitted.solution.coef).execution.run(_masked(formula), fitted, *args)
 
 
+@not_for_torch_compile
 def statistic(formula: Statistic, fitted: FittedModel) -> Array:
     """`formula(xp, solution, model)`, in the library of the fit and a tile of fits at a time."""
     return evaluate(_tiled(formula), fitted)
@@ -57,7 +70,7 @@ def _masked(formula: Callable[..., T]) -> Callable[..., T]:
 def _tiled(formula: Statistic) -> Callable[..., Array]:
     def run(xp: Backend, fit: FittedModel) -> Array:
         shape, most = fit.solution.status.shape, xp.tuning.solved_elements / 8
-        if math.prod(shape) <= most:
+        if size_of(shape) <= most:
             return formula(xp, fit.solution, fit.model)
         # Temporaries as large as the result would cost more in fresh pages than in arithmetic.
         axis = shape.index(max(shape))
@@ -121,7 +134,7 @@ def apply_to_rows(
         return of_rows(replace(rows, x=x[..., 0, :, :], y=y.mT, w=w if w is None else w.mT), fits)
 
     # Even to find that there is one tile would be much of the cost of a small call.
-    most = math.prod(s.status.shape) * math.prod(rows.shape) * rows.n * cost
+    most = size_of(s.status.shape) * size_of(rows.shape) * rows.n * cost
     if owner is None and most <= xp.tuning.working_elements:
         return of_rows(rows, fit)
     per_row = rows.x[..., None, :, :], rows.y.mT, None if rows.w is None else rows.w.mT
@@ -138,7 +151,7 @@ def apply_to_rows(
 
         def owned(a: Array) -> Array:
             a = xp.moveaxis(xp.squeeze(a, axis=axes - 2), -1, axes - 2)
-            return xp.take(a, owner, axis=axes - 2) if a.shape[axes - 2] > 1 else a
+            return xp.take(a, owner, axis=axes - 2) if nominal(a.shape[axes - 2]) > 1 else a
 
         return of_tile(xp, per_row, tree_map(owned, fits))
 

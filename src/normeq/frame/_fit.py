@@ -128,7 +128,7 @@ def fit(
         least = min_obs or length or X.shape[1] + predictors.has_intercept
         rows_so_far = pd.Series(order).groupby(group, sort=False).rank(method="first").to_numpy()
         status = status[(rows_so_far >= least) & (group >= 0)]
-    warn_of(status, stacklevel=2)
+    warn_of(status)
     return Model(result, table, roles, groups, int(np.count_nonzero(~is_complete)))
 
 

@@ -16,4 +16,4 @@ def backend_for(*arrays: Array) -> Jax:
     """The back end for arrays that are spread over devices as these are."""
     meshes = [jax.typeof(a).sharding.mesh for a in arrays]
     devices = max(m.size // math.prod(m.shape[axis] for axis in m.manual_axes) for m in meshes)
-    return backend_on(False, max(devices, 1), varying_axes(*arrays))
+    return backend_on(None, max(devices, 1), varying_axes(*arrays))

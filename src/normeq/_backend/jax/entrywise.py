@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..backend import Backend
+from ..in_place import factor_by_columns
+from ..kernels import Kernels
 from ..records import Array, DType, Shape, T
 from .transforms import fenced
 
@@ -92,6 +94,11 @@ class Entrywise(Backend):
         return _along(operator.and_, a, axis)
 
 
+class EntrywiseKernels(Kernels):
+    def inverse_cholesky(self, gram: Array) -> Array:
+        return factor_by_columns(self.xp, gram)
+
+
 def entrywise(xp: Backend, function: Callable[..., T], fit_axes: int, *args: Any) -> T:
     """`function(xp, *args)`, where the arrays' first axes index fits."""
     arrays, tree = jax.tree.flatten(args)
@@ -100,7 +107,7 @@ def entrywise(xp: Backend, function: Callable[..., T], fit_axes: int, *args: Any
     def on_entries(entries: list[list[Array]]) -> list[list[Array]]:
         given = zip(entries, arrays, strict=True)
         apart = (Entries(_boxed(items, a.shape[fit_axes:]), a.dtype) for items, a in given)
-        results = function(Entrywise(jnp), *jax.tree.unflatten(tree, apart))
+        results = function(Entrywise(jnp, EntrywiseKernels), *jax.tree.unflatten(tree, apart))
         return [list(a.items.flat) for a in jax.tree.leaves(results)]
 
     def together(entries: list[Array], like: Array) -> Array:

@@ -12,16 +12,19 @@ from jax import lax
 
 from .. import tuning
 from ..execution import Execution, Pick, all_fits, untiled
-from ..records import Array, Shape, T
+from ..records import Array, Shape, T, is_symbolic, size_of
 from . import kernels, transforms
 from .entrywise import entrywise
 from .operations import Jax
+from .solver_call import Solver
 
+PLATFORMS: dict[Any, Any] = {"cpu": kernels.CpuKernels, "accelerator": kernels.JaxKernels}
 _DISTINCT: Any = {"unique_indices": True, "wrap_negative_indices": False}
 
 
 class JaxExecution(Execution):
     xp: Jax
+    platform: str | None
 
     def run(self, function: Callable[..., T], *args: Any) -> T:
         return transforms.jitted(function)(self.xp, *args)
@@ -31,18 +34,22 @@ class JaxExecution(Execution):
     ) -> T:
         if not any(map(self.xp.is_traced, jax.tree.leaves(args))):
             return value(self.xp, *args)  # Known values let it skip compiling the slower methods.
-        return self.run(transforms.with_derivatives(value, smooth, batches), *args)
+        return self.run(Solver(value, smooth, batches), *args)
 
-    def on_platform(self, function: Callable[[Any], T], elements: float) -> T:
-        if elements <= self.xp.tuning.working_elements:
+    def on_platform(self, function: Callable[[Any], T]) -> T:
+        if self.platform is not None:
             return function(self.xp)
-        accelerator = backend_on(True, self.devices, self.xp.varying)
+        cpu, accelerator = map(self.backend_for, PLATFORMS)
         return lax.platform_dependent(
-            cpu=lambda: function(self.xp), default=lambda: function(accelerator)
+            cpu=lambda: function(cpu), default=lambda: function(accelerator)
         )
 
+    def backend_for(self, platform: str) -> Jax:
+        """The same back end, for one of the `PLATFORMS`."""
+        return backend_on(platform, self.devices, self.xp.varying)
+
     def on_small_matrices(self, function: Callable[..., T], shape: Shape, k: int, *args: Any) -> T:
-        if 0 < k <= kernels.ENTRYWISE_COLUMNS and math.prod(shape) >= kernels.MANY_FITS:
+        if 0 < k <= kernels.ENTRYWISE_COLUMNS and size_of(shape) >= kernels.MANY_FITS:
             return entrywise(self.xp, function, len(shape), *args)
         return function(self.xp, *args)
 
@@ -81,7 +88,7 @@ class JaxExecution(Execution):
         self, flags: Array, compute: Callable[[Pick, T], T], old: T, axis: int, size: int
     ) -> T:
         chosen = jnp.any(flags, axis=[i for i in range(flags.ndim) if i != axis])
-        if len(chosen) <= size or self.devices > 1:
+        if is_symbolic(chosen.shape) or len(chosen) <= size or self.devices > 1:
             return self._cond(jnp.any(chosen), functools.partial(compute, all_fits), old)
 
         def step(state: tuple[Array, Array, T]) -> tuple[Array, Array, T]:
@@ -133,7 +140,7 @@ class JaxExecution(Execution):
 
     def blocks(self, array: Array, start: Any, count: int, length: int) -> Array:
         k = array.shape[-1]
-        if k == 1 or not self.xp.kernels.fuses(k) or not isinstance(start, int):
+        if k == 1 or not self.xp.kernels.fuses(k, 1) or not isinstance(start, int):
             return super().blocks(array, start, count, length)
         # XLA would copy the rows once for all the columns that read them; this way they fuse.
         columns = jnp.split(array, k, axis=-1)
@@ -164,11 +171,14 @@ class JaxExecution(Execution):
 
 
 @functools.cache
-def backend_on(accelerator: bool, devices: int, varying: frozenset[str]) -> Jax:
-    """One back end for each setting, as `jit` compiles anew for each."""
-    if accelerator:
-        xp = Jax(jnp, kernels.AcceleratorKernels, JaxExecution, tuning.JAX_ON_GPU)
-    else:
-        xp = Jax(jnp, kernels.JaxKernels, JaxExecution, tuning.JAX)
-    xp.execution.devices, xp.varying = devices, varying
+def backend_on(platform: str | None, devices: int, varying: frozenset[str]) -> Jax:
+    """One back end for each setting, as `jit` compiles anew for each.
+
+    A traced program may yet be lowered for any platform. Its sizes are those of a CPU until
+    `on_platform` decides.
+    """
+    sizes = tuning.JAX_ON_GPU if platform == "accelerator" else tuning.JAX
+    xp = Jax(jnp, PLATFORMS.get(platform, kernels.EitherKernels), JaxExecution, sizes)
+    vars(xp.execution).update(platform=platform, devices=devices)
+    xp.varying = varying
     return xp

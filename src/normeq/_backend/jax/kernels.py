@@ -9,7 +9,7 @@ from jax import lax
 
 from ..backend import Backend
 from ..kernels import Kernels
-from ..records import Array
+from ..records import Array, nominal, size_of
 from .transforms import once, own_rules
 
 # `python -m benchmarks.tuning` varies each of these.
@@ -17,48 +17,84 @@ ENTRYWISE_COLUMNS = 6  # Up to here, a fit is solved entry by entry...
 MANY_FITS = 1024  # ...if there are enough of them to repay the compiling.
 _LOOPED_ENTRIES = 2**17  # Up to here, a loop beats LAPACK, whose threads then spin for a while...
 _LOOPED_COLUMNS = 32  # ...if it has no more steps than this.
+_FENCED_ENTRIES = 2**15  # From here on, a shift is first stored, as then it is quicker to subtract.
 _PANEL = 128  # A wide Gram matrix is made from panels, which skips most of its lower half.
 
 
 class JaxKernels(Kernels):
-    fused_columns = 11  # Up to here, one reduction with many outputs reads the rows in place.
+    """The forms for an accelerator, which a CPU has too where it has none of its own."""
+
+    fused_columns = 4
+    """Up to here, one reduction with many outputs reads the rows in place. An accelerator keeps
+    each of those in shared memory."""
 
     def cross_products(
         self, x: Array, y: Array, w: Array | None, x_shift: Array, y_shift: Array
     ) -> tuple[Array, ...]:
-        if self.fuses(x.shape[-1]):
+        k, targets = x.shape[-1], size_of(y.shape[:-1]) / max(size_of(x.shape[:-2]), 1)
+        if self.fuses(k, targets):
             return _fused_products(x, y, w, x_shift, y_shift)
-        if x.shape[-1] == 0 or y.shape[:-1] != x.shape[:-2]:
+        if k == 0 or (w is not None and w.shape[:-1] != x.shape[:-2]):
             return super().cross_products(x, y, w, x_shift, y_shift)
-        return _panel_products(self.xp.deviations(x, x_shift), y - y_shift[..., None], w)
+        if size_of(y.shape) + size_of(x.shape) > _FENCED_ENTRIES:
+            x_shift, y_shift = once((x_shift, y_shift))
+        # A sum has its first operand's layout. With that of a transpose, v² is summed slowly.
+        v = -y_shift[..., None, :] + y.mT
+        return _matrix_products(self.xp.deviations(x, x_shift), v, w)
 
     def residual_products(self, z: Array, v: Array, w: Array, coef: Array) -> tuple[Array, ...]:
-        if not 0 < z.shape[-1] <= ENTRYWISE_COLUMNS or v.size < MANY_FITS or v.size > w.size:
+        if not 0 < z.shape[-1] <= ENTRYWISE_COLUMNS or not MANY_FITS <= size_of(v.shape) <= size_of(
+            w.shape
+        ):
             return super().residual_products(z, v, w, coef)
         return _residual_products(z, v, w, coef)
 
     def inverse_cholesky(self, gram: Array) -> Array:
-        k = gram.shape[-1]
-        eye = jnp.broadcast_to(jnp.eye(k, dtype=gram.dtype), gram.shape)
-        if gram.size > _LOOPED_ENTRIES or k > _LOOPED_COLUMNS:
-            lower = lax.linalg.cholesky(gram, symmetrize_input=False)
-            return lax.linalg.triangular_solve(lower, eye, left_side=True, lower=True).mT
+        eye = jnp.broadcast_to(jnp.eye(gram.shape[-1], dtype=gram.dtype), gram.shape)
+        lower = lax.linalg.cholesky(gram, symmetrize_input=False)
+        return lax.linalg.triangular_solve(lower, eye, left_side=True, lower=True).mT
+
+    def fuses(self, columns: int, targets: float) -> bool:
+        sums = (columns + 1) * (columns / 2 + targets)
+        return columns > 0 and sums <= (self.fused_columns + 1) * (self.fused_columns / 2 + 1)
+
+
+class CpuKernels(JaxKernels):
+    fused_columns = 11
+
+    def inverse_cholesky(self, gram: Array) -> Array:
+        if not _is_looped(gram):
+            return super().inverse_cholesky(gram)
+        eye = jnp.broadcast_to(jnp.eye(gram.shape[-1], dtype=gram.dtype), gram.shape)
 
         def add_row(j: Array, lower: Array) -> Array:
             column, unit = (lax.dynamic_index_in_dim(a, j, -2, False) for a in (gram, eye))
             explained = jnp.matvec(lower, column)
-            pivot = jnp.sum(column * unit - explained * explained, axis=-1, keepdims=True)
+            pivot = self.xp.sum(column * unit - explained * explained, axis=-1)[..., None]
             row = (unit - jnp.vecmat(explained, lower)) * lax.rsqrt(pivot)
             return lax.dynamic_update_index_in_dim(lower, row, j, -2)
 
-        return self.xp.loop(add_row, k, jnp.zeros_like(gram)).mT
-
-    def fuses(self, columns: int) -> bool:
-        return 0 < columns <= self.fused_columns
+        return self.xp.loop(add_row, gram.shape[-1], jnp.zeros_like(gram)).mT
 
 
-class AcceleratorKernels(JaxKernels):
-    fused_columns = 4  # A reduction keeps each of its outputs in shared memory.
+class EitherKernels(CpuKernels):
+    """Where a CPU and an accelerator differ, both forms are traced, and lowering keeps one."""
+
+    xp: Backend
+
+    def cross_products(self, x: Array, *rest: Any) -> tuple[Array, ...]:  # type: ignore[override]
+        if not 0 < x.shape[-1] <= CpuKernels.fused_columns:
+            return super().cross_products(x, *rest)
+        return self.xp.execution.on_platform(lambda xp: xp.kernels.cross_products(x, *rest))
+
+    def inverse_cholesky(self, gram: Array) -> Array:
+        if not _is_looped(gram):
+            return super().inverse_cholesky(gram)
+        return self.xp.execution.on_platform(lambda xp: xp.kernels.inverse_cholesky(gram))
+
+
+def _is_looped(gram: Array) -> bool:
+    return size_of(gram.shape) <= _LOOPED_ENTRIES and gram.shape[-1] <= _LOOPED_COLUMNS
 
 
 def _fused_products(
@@ -66,7 +102,7 @@ def _fused_products(
 ) -> tuple[Array, ...]:
     """`cross_products` by reductions with many outputs, which read the data once."""
     z = [x[..., j] - x_shift[..., j, None] for j in range(x.shape[-1])]
-    if y.size > x.size:  # Or else XLA computes these again for each entry of y.
+    if size_of(y.shape) > size_of(x.shape):  # Or else XLA computes these again for each entry of y.
         z, y_shift = once((z, y_shift))
     v, k = y - y_shift[..., None], len(z)
     wz, wv = (z, v) if w is None else ([w * column for column in z], w * v)
@@ -86,7 +122,9 @@ def _row_sums(terms: list[Array]) -> list[Array]:
     for shape in dict.fromkeys(term.shape for term in terms):
         alike = {i: term for i, term in enumerate(terms) if term.shape == shape}
         axis = len(shape) - 1
-        if len(shape) > 1 and shape[-2] > shape[-1]:  # Many targets: they lie along y's rows.
+        if len(shape) > 1 and nominal(shape[-2]) > nominal(
+            shape[-1]
+        ):  # Many targets: they lie along y's rows.
             alike, axis = jax.tree.map(lambda a: a.mT, alike), axis - 1
         zero = jax.tree.map(lambda a: jnp.zeros((), a.dtype), alike)
         sums |= lax.reduce(alike, zero, lambda a, b: jax.tree.map(lax.add, a, b), (axis,))
@@ -120,25 +158,37 @@ def _(primals: Any, tangents: Any) -> Any:
     return _residual_products(*primals), once(changes)
 
 
-def _panel_products(z: Array, v: Array, w: Array | None) -> tuple[Array, ...]:
-    """`cross_products` by matrix products of panels of columns, above the diagonal."""
-    fits = v.shape[:-1]
-    weights = jnp.ones_like(v) if w is None else jnp.broadcast_to(w, v.shape)
-    if math.prod(fits) == 1:  # XLA transposes the operands of a batched product.
-        z, v, weights = z.reshape(z.shape[-2:]), v.ravel(), weights.ravel()
+def _matrix_products(z: Array, v: Array, w: Array | None) -> tuple[Array, ...]:
+    """`cross_products` of z, `(..., 1, n, k)`, and v, `(..., n, targets)`, with no transposing."""
+    fits, z = z.shape[:-2], z[..., 0, :, :]
+    ones = jnp.ones_like(z[..., :1])
+    weights = ones if w is None else w.mT
+    wv = v if w is None else weights * v
+    if nominal(v.shape[-1]) > z.shape[-1]:  # The ones go with whichever side is the smaller copy.
+        of_v = lax.optimization_barrier(_product(jnp.concat([z, ones], axis=-1), wv)).mT
+        z_sum, zv, v_sum = _product(weights, z), of_v[..., :-1], of_v[..., -1]
+    else:
+        sides = jnp.broadcast_arrays(weights[..., :1], wv[..., :1])[0], wv
+        of_z = _product(jnp.concat(sides, axis=-1), z)
+        z_sum, zv, v_sum = of_z[..., :1, :], of_z[..., 1:, :], jnp.sum(wv, axis=-2)
+    weight = jnp.full(fits, z.shape[-2], z.dtype) if w is None else jnp.sum(w, axis=-1)
+    return weight, z_sum, _gram(z, w)[..., None, :, :], v_sum, zv, jnp.sum(wv * v, axis=-2)
+
+
+def _gram(z: Array, w: Array | None) -> Array:
+    """z'Wz, by products of panels of columns above the diagonal."""
     panels = jnp.array_split(z, min(math.ceil(z.shape[-1] / _PANEL), 4) or 1, axis=-1)
     if len(panels) > 1:  # XLA's quickest product wants the summed axis last in memory.
         panels = [a.mT for a in lax.optimization_barrier([panel.mT for panel in panels])]
-    left = panels if w is None else [panel * weights[..., None] for panel in panels]
+    left = panels if w is None else [panel * w.mT for panel in panels]
     span = range(len(panels))
-    upper = {(i, j): left[i].mT @ panels[j] for i in span for j in span[i:]}
-    zz = jnp.block([[upper[i, j] if i <= j else upper[j, i].mT for j in span] for i in span])
-    border = jnp.stack([weights, weights * v], axis=-2)
-    z_sum, zv = jnp.unstack(jnp.concat([border @ panel for panel in panels], axis=-1), axis=-2)
-    weight, v_sum, vv = _row_sums([weights, weights * v, weights * v * v])
-    return tuple(
-        a.reshape(fits + a.shape[v.ndim - 1 :]) for a in (weight, z_sum, zz, v_sum, zv, vv)
-    )
+    upper = {(i, j): _product(left[i], panels[j]) for i in span for j in span[i:]}
+    return jnp.block([[upper[i, j] if i <= j else upper[j, i].mT for j in span] for i in span])
+
+
+def _product(a: Array, b: Array) -> Array:
+    """`a.mT @ b`. Written so, it has no axes of size 1, for which XLA would transpose both."""
+    return jnp.einsum("...ni,...nj->...ij", a, b)
 
 
 def _matrix(entries: list[list[Array]]) -> Array:

@@ -11,14 +11,14 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..backend import Backend
-from ..records import Array, T
+from ..records import Array, T, nominal
 from . import transforms
 
 _UNROLLED = 16  # Up to here a sum is written out, which fuses. `benchmarks.tuning` varies it.
 
 
 def _reduced(whole: Any, pair: Any, x: Array, *, axis: Any = None, keepdims: bool = False) -> Array:
-    if isinstance(axis, int) and not keepdims and 0 < x.shape[axis] <= _UNROLLED:
+    if isinstance(axis, int) and not keepdims and 0 < nominal(x.shape[axis]) <= _UNROLLED:
         return functools.reduce(pair, jnp.unstack(x, axis=axis))
     return whole(x, axis, keepdims=keepdims)
 

@@ -8,38 +8,25 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
 
 from ..records import Array, T
+
+# To import this from `jax.extend` would add settings, and so void every trace that is cached.
+Primitive: Any = type(lax.add_p)
 
 
 @functools.cache
 def jitted(function: Callable[..., T]) -> Callable[..., T]:
     """`function(xp, *args)`, compiled, whatever the caller's precision and sharding mode."""
 
-    @functools.wraps(function)
+    @functools.wraps(function, updated=())
     def guarded(xp: Any, *args: Any) -> T:
         with own_rules():
             return _with_automatic_sharding(functools.partial(function, xp), args)
 
     return jax.jit(guarded, static_argnums=0)
-
-
-@functools.cache
-def with_derivatives(
-    value: Callable[..., T], smooth: Callable[..., T], batches: bool
-) -> Callable[..., T]:
-    """The function of `(xp, *args)` that `Execution.differentiable` describes."""
-
-    def function(xp: Any, *args: Any) -> T:
-        constant: Callable[..., T] = functools.partial(value, xp)
-        constant = _vmapped_as_a_batch(constant) if batches else constant
-        result = constant(*lax.stop_gradient(args))
-        return jax.tree.map(with_value, smooth(xp, result, *args), result)
-
-    return function
 
 
 def with_value(expression: Array, value: Array | float) -> Array:
@@ -80,12 +67,16 @@ def fenced(function: Callable[[Any], T], argument: Any) -> T:
     """A call that XLA cannot fuse with strided reads and writes, which would stop it vectorising.
 
     On a CPU, `optimization_barrier` alone is gone before fusion; the branch that it hides is not.
+    An accelerator does not need it, and would have to wait for its host to take it.
     """
 
     def never(argument: Any) -> Any:
         return zeros(jax.eval_shape(function, argument))
 
-    return lax.cond(lax.optimization_barrier(True), function, never, argument)
+    def behind_branch(argument: Any) -> T:
+        return lax.cond(lax.optimization_barrier(True), function, never, argument)
+
+    return lax.platform_dependent(argument, cpu=behind_branch, default=function)
 
 
 def once(tree: T) -> T:
@@ -103,20 +94,6 @@ def own_rules() -> Iterator[None]:
     """No product in TF32. A `custom_jvp` rule must enter this anew."""
     with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
         yield
-
-
-def _vmapped_as_a_batch(function: Callable[..., T]) -> Callable[..., T]:
-    """Under vmap, call it once with a leading axis. Its branches then stay branches."""
-    batched = jax.custom_batching.custom_vmap(function)
-
-    @batched.def_vmap
-    def _(size: int, is_batched: Any, *args: Any) -> Any:
-        args = jax.tree.map(lambda a, has: a if has else a[None], args, tuple(is_batched))
-        results = _vmapped_as_a_batch(function)(*args)
-        varies = jax.tree.map(lambda a: len(a) == size, results)
-        return jax.tree.map(lambda a, has: a if has else a[0], results, varies), varies
-
-    return batched
 
 
 def _with_automatic_sharding(function: Callable[..., T], args: Any) -> T:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..execution import Execution
+from ..in_place import InPlaceExecution
 from ..records import Array, Shape, T
 from . import operations
 from .threads import thread_map
@@ -19,11 +19,13 @@ _SETTINGS.run(np.seterr, all="ignore")  # Bad values are reported through each f
 _SETTINGS.run(np.setbufsize, _BUFFER)
 
 
-class NumPyExecution(Execution):
+class NumPyExecution(InPlaceExecution):
     def run(self, function: Callable[..., T], *args: Any) -> T:
         result: Any = _SETTINGS.copy().run(function, self.xp, *args)
         if hasattr(result, "_make"):  # A named tuple of results.
             return result._make(a[()] for a in result)
+        if type(result) is tuple:
+            return tuple(a[()] if hasattr(a, "ndim") else a for a in result)  # type: ignore[return-value]
         return result[()] if hasattr(result, "ndim") else result
 
     def each(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:

@@ -18,7 +18,7 @@ MANY_FITS = 64  # ...this many fits.
 _TINY = 256  # With up to this many entries, a call costs more than its arithmetic.
 _HEAD = 16  # The rows among which a first one that counts is sought before the rest.
 _SUMMED_IN_SEQUENCE = 32  # More would cost accuracy.
-_FAR_T, _FAR_TAIL = 1e150, 1e-100  # Beyond these, SciPy's functions for t overflow.
+_FAR_T = 1e150  # Beyond this, SciPy's tail of t overflows.
 
 _INTEGER, _FLOAT = np.dtype(int), np.dtype(float)
 _add: Any = np.add.reduce
@@ -154,21 +154,13 @@ class NumPy(Backend):
         is_far = (t > _FAR_T) & (t < math.inf) if t.dtype == float else False
         if not np.any(is_far):
             return tail
-        return np.where(is_far, distributions.f_tail(self, t, df**0, df, 1), tail)
+        return np.where(is_far, distributions.f_tail(self, t, df**0, df, 1, 1), tail)
 
     def f_tail(self, root_f: Array, df_num: Array, df_den: Array, most: int) -> Array:
         from scipy.special import fdtrc
 
         tail = fdtrc(df_num, df_den, np.square(root_f, dtype=float), dtype=float)
         return tail.astype(root_f.dtype)
-
-    def t_quantile(self, tail: float, df: Array) -> Array:
-        from scipy.special import stdtrit
-
-        if tail < _FAR_TAIL:
-            return super().t_quantile(tail, df)
-        distinct, where = np.unique(df, return_inverse=True)
-        return -stdtrit(distinct.astype(float), tail / 2).astype(df.dtype)[where]
 
 
 def lies_along_fits(matrices: Array) -> bool:

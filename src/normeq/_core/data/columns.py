@@ -1,10 +1,9 @@
 """Passes over blocks of columns, for fits that have more columns than rows."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
-from ..._backend import Array, Backend, T, leaves
+from ..._backend import Array, Backend, T, leaves, size_of
 from .passes import Blocking
 from .problems import Block
 from .rows import Rows
@@ -42,6 +41,6 @@ def map_columns(
         return function(xp, xp.astype(x, rows.dtype, copy=False), *per_fit)
 
     axes = len(rows.shape)
-    fits = max(math.prod(a.shape[:axes]) for a in leaves(per_fit))
-    cost = 4 + copies * rows.n * math.prod(rows.design_shape) / max(fits, 1)
+    fits = max(size_of(a.shape[:axes]) for a in leaves(per_fit))
+    cost = 4 + copies * rows.n * size_of(rows.design_shape) / max(fits, 1)
     return map_rows(xp, of_block, axes, rows.x.mT[..., None, :, :], per_fit, cost)

@@ -13,6 +13,7 @@ from ..arithmetic.double_double import total
 from ..arithmetic.rounding import SOLVER_ERROR
 
 LITTLE_DATA = 2**17  # With up to this many entries, a pass is mostly overhead.
+TINY_DATA = 2**12  # With up to this many, each step of a compiled program costs more than its work.
 DOUBLE_DOUBLE_COPIES = 4  # Sums in double-double hold this many times more data at once.
 WHITENING_COPIES = 32  # Whitening in double-double holds this many copies of the rows.
 
@@ -30,6 +31,8 @@ class Blocking(NamedTuple):
     """Whether the work reads no absent row, so that those need not be zeroed, nor a mask cast."""
     by_column: float = 0
     """Up to this many columns, each should be contiguous, as the work runs along them."""
+    is_bulk: bool = False
+    """Whether there are so many fits that even short ones should have long blocks."""
 
     def rows(self, xp: Backend, n: int, k: int, dtype: DType) -> float:
         """The rows in a block of a design of this size."""
@@ -38,7 +41,8 @@ class Blocking(NamedTuple):
         # Short blocks keep sums accurate, but many columns need long ones to keep products fast.
         if dtype != xp.float64:
             return min(max(64, 4 * k), 256)
-        return min(max(64, 2 * k) if n * k <= LITTLE_DATA else max(256, 8 * k), 2048)
+        is_little = n * k <= LITTLE_DATA and not self.is_bulk
+        return min(max(64, 2 * k) if is_little else max(256, 8 * k), 2048)
 
     def relative_error(self, xp: Backend, n: int, k: int, dtype: DType) -> float:
         """The error of a sum of n rows, over the sum of the magnitudes.
@@ -53,6 +57,7 @@ class Blocking(NamedTuple):
 
 _WHOLE = (math.inf, math.inf)
 PRODUCTS = Blocking(None, only_products=True)
+BULK_PRODUCTS = Blocking(None, only_products=True, is_bulk=True)
 WHITENED = Blocking(None, copies=2)
 LEAVE_ONE_OUT = Blocking((512, 256), copies=4)
 RESIDUALS = Blocking((64, 64), copies=2)

@@ -6,7 +6,19 @@ import math
 from collections.abc import Callable
 from typing import Any, Self, TypeAlias
 
-from ..._backend import Array, Backend, DType, Pick, Shape, T, leaves, record, tree_map
+from ..._backend import (
+    Array,
+    Backend,
+    DType,
+    Pick,
+    Shape,
+    T,
+    is_symbolic,
+    leaves,
+    record,
+    size_of,
+    tree_map,
+)
 from .passes import SUM, Blocking, Reduction
 
 
@@ -57,13 +69,22 @@ class Problems(abc.ABC):
     @property
     def sharing(self) -> float:
         """How many fits each design serves."""
-        return max(math.prod(self.shape), 1) / max(math.prod(self.design_shape), 1)
+        return max(size_of(self.shape), 1) / max(size_of(self.design_shape), 1)
+
+    @property
+    def entries(self) -> int:
+        """How many numbers the designs and the targets hold."""
+        return self.n * (size_of(self.design_shape) * self.k + size_of(self.shape))
 
     def fits_in(self, elements: float, rows: float) -> float:
         """How many fits make up about this much data, with this many rows of each."""
         # With fewer targets than this, redoing their design's products would be most of the work.
         least = min(self.sharing, 8 * self.k + 4)
         return max(elements / (rows * (1 + self.k / self.sharing)), least)
+
+    def solved_after_summing(self, xp: Backend) -> float:
+        """How many fits to solve as soon as their rows are summed, if that is a limit."""
+        return math.inf
 
     def shape_with(self, per_fit: Any) -> Shape:
         """The shape of the fits, where these values make several from one fit's rows."""
@@ -76,7 +97,7 @@ class Problems(abc.ABC):
 
         Fits that have the same rows stay together, so that those are read once.
         """
-        if math.prod(self.shape) <= fits:
+        if size_of(self.shape) <= fits or is_symbolic(shape):
             return shape
         tile: Shape = ()
         for extent, designs in zip(self.shape[::-1], self.design_shape[::-1], strict=True):
@@ -87,6 +108,8 @@ class Problems(abc.ABC):
 
     def lots(self, xp: Backend) -> tuple[int, int]:
         """The axis along which to choose fits to recompute, and how much of it to take at once."""
+        if is_symbolic(self.shape):
+            return 0, self.shape[0]
         # Choosing among designs keeps each with all its targets, so that it is factored once.
         extents = self.design_shape if math.prod(self.design_shape) > 1 else self.shape
         axis = max(range(len(extents)), key=lambda i: (extents[i], i))

@@ -11,13 +11,17 @@ from ..._backend import (
     Pick,
     Shape,
     all_fits,
+    nominal,
     record,
     replace,
+    size_of,
     static,
     tree_map,
 )
-from .passes import AT_ONCE, SEARCH, SUM, Blocking, Reduction
+from .passes import AT_ONCE, SEARCH, SUM, TINY_DATA, Blocking, Reduction
 from .problems import Block, RowSource, Summand, broadcast
+
+_LEAST_SUMMED = 16
 
 
 @record
@@ -85,7 +89,8 @@ class Rows(RowSource):
     def middle_row(self, xp: Backend) -> tuple[Array, Array] | None:
         if self.is_weighted:
             return None
-        x, y = xp.execution.once(tuple(_middle_row(xp, a, self.dtype) for a in (self.x, self.y)))
+        middle = tuple(_middle_row(xp, a, self.dtype) for a in (self.x, self.y))
+        x, y = middle if self.entries <= TINY_DATA else xp.execution.once(middle)
         return x[..., None, :], y
 
     def shared_origin(self, xp: Backend, x: Array) -> Array:
@@ -94,6 +99,11 @@ class Rows(RowSource):
 
     def read_as(self, dtype: DType) -> Self:
         return replace(self, dtype=dtype)
+
+    def solved_after_summing(self, xp: Backend) -> float:
+        fits = self.fits_in(xp.tuning.summed_elements, self.n)
+        is_small = self.n * self.k * _LEAST_SUMMED <= xp.tuning.summed_elements
+        return fits if is_small else math.inf  # The results of long fits take little room.
 
     def take(self, pick: Pick) -> Self:
         if pick is all_fits:
@@ -115,9 +125,13 @@ class Rows(RowSource):
         x, y = (xp.astype(cut(a), self.dtype, copy=False) for a in (x, self.y))
 
         def laid_out(a: Array) -> Array:
-            return xp.execution.columns_apart(a) if 1 < a.shape[-1] <= blocking.by_column else a
+            return (
+                xp.execution.columns_apart(a)
+                if 1 < nominal(a.shape[-1]) <= blocking.by_column
+                else a
+            )
 
-        y = laid_out(y) if y.shape[-1] < length else y
+        y = laid_out(y) if nominal(y.shape[-1]) < length else y
         y, w, key = y.mT, *tree_map(lambda a: cut(a).mT, (self.w, self.key))
         if not self.is_weighted:
             return Block(laid_out(x), y, None, key)
@@ -146,7 +160,7 @@ class Rows(RowSource):
     def accumulate(
         self, xp: Backend, blocking: Blocking, summand: Summand, *per_fit: Any, how: Reduction = SUM
     ) -> tuple[Any, ...]:
-        size, most = self._size(blocking), blocking.rows(xp, self.n, self.k, self.dtype)
+        size, most = self.entries * blocking.copies, blocking.rows(xp, self.n, self.k, self.dtype)
         is_one_block = self.n <= most
         if not blocking.copies or (
             is_one_block and size <= max(xp.tuning.working_elements, xp.tuning.whole_elements)
@@ -157,16 +171,13 @@ class Rows(RowSource):
         if parts > 1:  # Rows may be spread over the devices. As a batch, each share stays in place.
             rows = tree_map(lambda a: xp.execution.blocks(a, 0, parts, self.n // parts), self)
             per_fit = tree_map(lambda a: a[None, ...], per_fit)
-        found = xp.execution.on_platform(
-            lambda xp: rows._accumulate_in_tiles(xp, blocking, most, summand, per_fit, how),
-            size,
-        )
-        return how.along(xp, found) if parts > 1 else found
 
-    def _size(self, blocking: Blocking) -> float:
-        """The data that a pass would hold if it took all at once."""
-        fits, designs = math.prod(self.shape), math.prod(self.design_shape)
-        return (fits + designs * self.k) * self.n * blocking.copies
+        def in_tiles(xp: Backend) -> Any:
+            return rows._accumulate_in_tiles(xp, blocking, most, summand, per_fit, how)
+
+        is_one_tile = size <= xp.tuning.working_elements
+        found = in_tiles(xp) if is_one_tile else xp.execution.on_platform(in_tiles)
+        return how.along(xp, found) if parts > 1 else found
 
     def _accumulate_in_tiles(
         self,
@@ -183,7 +194,7 @@ class Rows(RowSource):
         # To cast many blocks or zero their absent rows takes a copy, even if the products do not.
         is_in_place = (
             blocking.only_products
-            and xp.kernels.fuses(self.k)
+            and xp.kernels.fuses(self.k, self.sharing)
             and not ((self.is_weighted or self.x.dtype != self.dtype) and count > 1)
         )
         elements = math.inf if is_in_place else xp.tuning.working_elements / blocking.copies
@@ -200,12 +211,12 @@ class Rows(RowSource):
                     terms = tree_map(lambda a: _zero_before(xp, a, repeated), terms)
                 return terms if size == 1 else how.along(xp, terms)
 
-            room = room or rows.fits_in(elements, length) / max(math.prod(rows.shape), 1)
+            room = room or rows.fits_in(elements, length) / max(size_of(rows.shape), 1)
             size = count if math.isinf(room) else max(int(min(room, xp.tuning.blocks_at_once)), 1)
             result = xp.execution.fold_blocks(of_blocks, add, count, size)
             return add(result, of_blocks(count, 1, None, remainder)) if remainder else result
 
-        if self._size(blocking) <= xp.tuning.working_elements and not is_in_place:
+        if self.entries * blocking.copies <= xp.tuning.working_elements and not is_in_place:
             return of_fits(all_fits, count)
         if self.shares_x and blocking.only_products:
             fits = max(elements / length, self.k + 1)

@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..._backend import Array, Backend, Pick, T, all_fits, leaves, tree_map
-from .passes import LITTLE_DATA
+from ..._backend import Array, Backend, Pick, Shape, T, all_fits, leaves, nominal, size_of, tree_map
+from .passes import LITTLE_DATA, TINY_DATA
 from .problems import Problems, RowSource, broadcast
 
 # `python -m benchmarks.tuning` varies each of these.
@@ -28,20 +28,28 @@ def tile_by_tile(
         def tiled(xp: Backend, problems: Problems, model: Any, ridge: Array | None) -> T:
             own, designs = problems.shape, problems.design_shape
             shape = own if ridge is None else broadcast(own, ridge.shape)
+            if size_of(shape) == 1:
+                return solver(xp, problems, model, ridge)
             order, length = (problems.n, problems.k) if is_dual else (problems.k, problems.n)
             factors = designs if ridge is None else broadcast(designs, ridge.shape)
-            entries = max(math.prod(shape), 1) * (problems.k + 2) + math.prod(factors) * order**2
-            if math.prod(shape) == 1 or copies * entries <= xp.tuning.solved_elements:
-                return solver(xp, problems, model, ridge)
-            fits = xp.tuning.solved_elements / (copies * entries) * math.prod(own)
+            entries = max(size_of(shape), 1) * (problems.k + 2) + size_of(factors) * order**2
             # Each tile sums its designs again, which must not be most of the work.
             least = 8 * order + 4 if factors[-1] == designs[-1] else length / max(order, 1)
-            fits = max(fits, min(problems.sharing, least))
 
-            def of_tile(pick: Pick) -> T:
-                return solver(xp, problems.take(pick), model, tree_map(pick, ridge))
+            def tile_for(xp: Backend) -> Shape:
+                fits = xp.tuning.solved_elements / (copies * entries) * size_of(own)
+                fits = min(fits, problems.solved_after_summing(xp) / copies)
+                return problems.tile(max(fits, min(problems.sharing, least), 1), shape)
 
-            return xp.execution.map_fits(of_tile, shape, problems.tile(max(fits, 1), shape))
+            def in_tiles(xp: Backend) -> T:
+                def of_tile(pick: Pick) -> T:
+                    return solver(xp, problems.take(pick), model, tree_map(pick, ridge))
+
+                return xp.execution.map_fits(of_tile, shape, tile_for(xp))
+
+            if tile_for(xp) == shape:
+                return solver(xp, problems, model, ridge)
+            return xp.execution.on_platform(in_tiles)
 
         return tiled
 
@@ -58,14 +66,33 @@ def starts_in_float64(xp: Backend, rows: RowSource) -> bool:
 
     So it is for little data. A design that is nearly square is also unlikely to keep the promise.
     """
-    entries = rows.n * (math.prod(rows.design_shape) * rows.k + math.prod(rows.shape))
     is_square = rows.k > _FEW_COLUMNS and rows.n < _ROWS_PER_COLUMN * rows.k
-    return is_square or entries <= LITTLE_DATA
+    return is_square or rows.entries <= LITTLE_DATA
+
+
+def is_traced(xp: Backend, rows: RowSource) -> bool:
+    """Whether the work on these rows is being compiled, with every method that it may need."""
+    return xp.is_traced(leaves(rows)[0])
+
+
+def is_tiny_program(xp: Backend, rows: RowSource) -> bool:
+    """Whether each method that is compiled would slow every call by more than it could save."""
+    return is_traced(xp, rows) and rows.entries <= TINY_DATA
+
+
+def restarts_lots(xp: Backend, rows: RowSource) -> bool:
+    """Whether flagged fits should start again from their rows.
+
+    A compiled program then need not store, for every fit, all that a correction would read.
+    """
+    axis, size = rows.lots(xp)
+    has_many = nominal(rows.design_shape[axis]) > nominal(size)
+    return has_many and not is_worth_compiling(xp, rows)
 
 
 def is_worth_compiling(xp: Backend, rows: RowSource) -> bool:
     """Whether a method that only saves going on to double-double repays any time to compile it."""
-    if not xp.is_traced(leaves(rows)[0]):
+    if not is_traced(xp, rows):
         return True
     return rows.k > _FEW_COLUMNS or rows.n * (rows.k + rows.sharing) > LITTLE_DATA
 
@@ -93,14 +120,17 @@ def recompute_flagged(
     if is_one_lot and not xp.may_be_any(~flags):
         return function(xp, problems, old, *per_fit)
     axis, size = problems.lots(xp)
+    is_one_lot = is_one_lot or size == problems.shape[axis]
 
-    def of_lot(pick: Pick, before: T) -> T:
-        values = per_fit if pick is all_fits else tree_map(pick, per_fit)
-        return function(xp, problems.take(pick), before, *values)
+    def in_lots(xp: Backend) -> T:
+        def of_lot(pick: Pick, before: T) -> T:
+            values = per_fit if pick is all_fits else tree_map(pick, per_fit)
+            return function(xp, problems.take(pick), before, *values)
 
-    return xp.execution.recompute(
-        flags, of_lot, old, axis, flags.shape[axis] if is_one_lot else size
-    )
+        size = flags.shape[axis] if is_one_lot else problems.lot(xp, axis)
+        return xp.execution.recompute(flags, of_lot, old, axis, size)
+
+    return in_lots(xp) if is_one_lot else xp.execution.on_platform(in_lots)
 
 
 def only_if(xp: Backend, flags: Array, compute: Callable[[], T], otherwise: T) -> T:

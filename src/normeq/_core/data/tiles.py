@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..._backend import Array, Backend, Pick, Shape, T, leaves, tree_map
+from ..._backend import Array, Backend, Pick, Shape, T, is_symbolic, leaves, size_of, tree_map
 from ..arithmetic.double_double import DoubleDouble, Real, rounded
 from .passes import AT_ONCE, SQUARES, WHITENING_COPIES, Blocking
 from .problems import Block, RowSource, broadcast
@@ -51,7 +51,7 @@ def map_rows(
 
         return xp.execution.map_fits(of_tile, shape, tile_of(xp, shape, cost, width))
 
-    return xp.execution.on_platform(in_tiles, math.inf)
+    return xp.execution.on_platform(in_tiles)
 
 
 def map_block(xp: Backend, function: Callable[..., T], block: Block, per_fit: Any) -> T:
@@ -121,7 +121,7 @@ def tile_of(xp: Backend, shape: Shape, cost: float, width: int) -> Shape:
     design. `width` is the number of elements in a row, however many fits share it.
     """
     elements = xp.tuning.row_tile_elements
-    if math.prod(shape) * cost <= elements:
+    if size_of(shape) * cost <= elements or is_symbolic(shape):
         return shape
     *fits, n = shape
     rows = max(elements / (cost * math.prod(fits)), LEAST_ROWS)

@@ -6,7 +6,7 @@ that have the same ridge are solved together, and the result keeps the design on
 
 from typing import Any
 
-from ..._backend import Array, Backend, compiled, replace, tree_map
+from ..._backend import Array, Backend, compiled, nominal, replace, tree_map
 from ..arithmetic.status import has_failed
 from ..data.problems import RowSource
 from ..data.rows import Rows
@@ -18,7 +18,9 @@ _LEAST_TOGETHER = 4  # With fewer targets to a ridge, another pass costs more th
 
 def ridge_regression(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array) -> Solution:
     """Fit every model in `rows`, with a ridge that broadcasts against the fits."""
-    is_mixed = ridge.shape[-1] > rows.design_shape[-1] and model.has_positive_ridge
+    is_mixed = (
+        nominal(ridge.shape[-1]) > nominal(rows.design_shape[-1]) and model.has_positive_ridge
+    )
     return replace((_solve_mixed if is_mixed else solve)(xp, rows, model, ridge), ridge=ridge)
 
 
@@ -37,7 +39,8 @@ def solve_chosen(
 ) -> Solution:
     """The solution in which each fit has the candidate that `choice` names."""
     ridge = xp.reshape(xp.take(candidates, xp.reshape(choice, (-1,))), choice.shape)
-    if not xp.differentiates or rows.shape[-1] <= max(candidates.shape[0], rows.design_shape[-1]):
+    targets, designs = nominal(rows.shape[-1]), nominal(rows.design_shape[-1])
+    if not xp.differentiates or targets <= max(candidates.shape[0], designs):
         return ridge_regression(xp, rows, model, ridge)
     # Shapes may not depend on the values here, so every target is solved with every candidate.
     path = xp.reshape(candidates, (-1, *[1] * choice.ndim))
@@ -80,9 +83,8 @@ def _with_one_design(xp: Backend, s: Solution) -> Solution:
 
     def of_first(a: Array) -> Array:
         index = first[(..., *[None] * (a.ndim - first.ndim))]
-        return (
-            xp.take_along_axis(a, index, axis=first.ndim - 1) if a.shape[first.ndim - 1] > 1 else a
-        )
+        axis = first.ndim - 1
+        return xp.take_along_axis(a, index, axis=axis) if nominal(a.shape[axis]) > 1 else a
 
     return restated(xp, s, tree_map(of_first, s.design))
 

@@ -12,7 +12,7 @@ from ..arithmetic import double_double as dd
 from ..arithmetic.double_double import DOUBLE_DOUBLE_ERROR, DoubleDouble, Real, rounded
 from ..arithmetic.guards import positive_or_one
 from ..arithmetic.status import Status, flag
-from ..data.passes import DOUBLE_DOUBLE, PRODUCTS, SURVEY
+from ..data.passes import BULK_PRODUCTS, DOUBLE_DOUBLE, LITTLE_DATA, PRODUCTS, SURVEY
 from ..data.problems import Block, RowSource
 from .origin import Origin, Tally, find_origin
 
@@ -73,8 +73,9 @@ def product_sums(xp: Backend, rows: RowSource) -> Sums:
     """X'WX, X'Wy and the other sums, from one pass in working precision."""
     origin = find_origin(xp, rows)
     origin = replace(origin, x=rows.shared_origin(xp, origin.x))
-    products = rows.accumulate(xp, PRODUCTS, _block_products, origin)
-    return Sums(products, origin, None, PRODUCTS.relative_error(xp, rows.n, rows.k, rows.dtype))
+    blocking = PRODUCTS if rows.entries <= LITTLE_DATA else BULK_PRODUCTS
+    products = rows.accumulate(xp, blocking, _block_products, origin)
+    return Sums(products, origin, None, blocking.relative_error(xp, rows.n, rows.k, rows.dtype))
 
 
 def _block_products(xp: Backend, block: Block, origin: Origin) -> tuple[Array, ...]:

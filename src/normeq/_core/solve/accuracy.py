@@ -12,7 +12,7 @@ The factor T leaves T'GT within about Σ noise_j variance_j of the identity.
 import math
 from typing import NamedTuple
 
-from ..._backend import Array, Backend
+from ..._backend import Array, Backend, size_of
 from ..arithmetic.double_double import DoubleDouble, rounded
 from ..arithmetic.guards import largest
 from ..arithmetic.rounding import ROUNDING, epsilon, in_range, promise
@@ -133,7 +133,7 @@ def squared_norms_of_inverse(xp: Backend, factor: Array, variance: Array, noise:
         # The mean square of g'p, over random vectors p, takes k² steps where the inverse takes k³.
         responses = factor @ (factor.mT @ (xp.sqrt(noise)[..., None] * xp.probes(_PROBES, noise)))
         return xp.inner(responses, responses) / _PROBES
-    if designs and math.prod(designs) <= _FEW_DESIGNS:
+    if designs and size_of(tuple(designs)) <= _FEW_DESIGNS:
         return xp.matvec(xp.gram(factor.mT) ** 2, noise)
     # This bounds a covariance by its two variances, and may overstate the norm by the root of k.
     return variance * xp.inner(variance, noise)[..., None]

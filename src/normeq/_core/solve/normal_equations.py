@@ -136,7 +136,8 @@ def assemble(
     if ridge is not None and not model.has_positive_ridge:
         is_bad = ~((ridge >= 0) & (ridge < math.inf))
         data_status = xp.maximum(data_status, flag(xp, is_bad, Status.BAD_WEIGHTS))
-    if model.precision == "fast":  # No later method will tell infinite data from overflow.
+    # Widened data cannot overflow, and in a fast fit no later method will tell that from infinity.
+    if model.is_widened or model.precision == "fast":
         means = xp.sum(rounded(equations.x_mean), axis=-1) + rounded(equations.y_mean)
         data_status = xp.maximum(data_status, flag(xp, ~xp.isfinite(means), Status.NONFINITE))
     accurate = checked.coef_holds & (checked.rss_holds | is_exact)

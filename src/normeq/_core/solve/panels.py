@@ -8,7 +8,7 @@ panel is then fitted beside the final basis, which gives each aliased column its
 import math
 from typing import Any
 
-from ..._backend import Array, Backend, compiled, replace, tree_map
+from ..._backend import Array, Backend, compiled, nominal, replace, tree_map
 from ..arithmetic.status import Status, flag
 from ..data.problems import RowSource
 from ..data.rows import Rows
@@ -31,7 +31,7 @@ def suits_panels(rows: RowSource, model: LinearModel) -> bool:
 def solve_by_panels(xp: Backend, rows: Rows, model: LinearModel, ridge: None) -> Solution:
     """Fit every model in `rows`."""
     rows = rows.with_gaps_in_weights(xp)
-    if rows.design_shape[-1] > 1:  # Each target has its own basis, so they become a batch.
+    if nominal(rows.design_shape[-1]) > 1:  # Each target has its own basis, so they become a batch.
         y, w = tree_map(lambda a: a.mT[..., None], (rows.y, rows.w))
         apart = replace(rows, x=rows.x[..., None, :, :], y=y, w=w, key=None, shares_x=False)
         s = solve_by_panels(xp, apart, model, None)

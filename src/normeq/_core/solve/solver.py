@@ -24,9 +24,11 @@ from ..data.passes import DOUBLE_DOUBLE_COPIES
 from ..data.problems import Problems, RowSource, where_fits
 from ..data.schedule import (
     has_many_columns,
+    is_tiny_program,
     is_worth_compiling,
     on_small_matrices,
     recompute_flagged,
+    restarts_lots,
     starts_in_float64,
     tile_by_tile,
 )
@@ -63,7 +65,9 @@ def solve_in_working_precision(
     """Methods 1 and 2."""
     sums = product_sums(xp, rows)
     s = on_small_matrices(xp, rows, solve_sums, sums, model, ridge)
-    if ridge is not None or model.precision == "fast" or not is_worth_compiling(xp, rows):
+    if ridge is not None or model.precision == "fast":
+        return s
+    if not (is_worth_compiling(xp, rows) or _ends_in_float64(xp, rows, model)):
         return s
     if not xp.may_be_any(is_lost := s.design.factor_error == math.inf):
         return s
@@ -74,36 +78,75 @@ def solve_in_working_precision(
 
 @compiled
 def _retry_inaccurate(xp: Backend, rows: RowSource, s: Solution, *args: Any) -> Solution:
-    return recompute_flagged(xp, rows, is_inaccurate(xp, s), _retry_lot, s, *args)
+    """Methods 3 to 5, for one lot at a time of the fits that are in doubt."""
+    retry: Callable[..., Solution]
+    if can_widen(xp, rows):
+        retry = _retry_in_double_double if starts_in_float64(xp, rows) else _retry_float32
+    elif is_tiny_program(xp, rows) and not is_worth_compiling(xp, rows):
+        retry = _retry_in_double_double
+    else:
+        retry = _restart if restarts_lots(xp, rows) else _retry
+    return recompute_flagged(xp, rows, is_inaccurate(xp, s), retry, s, *args)
 
 
-def _retry_lot(
+def _retry(xp: Backend, rows: RowSource, s: Solution, *args: Any) -> Solution:
+    if is_worth_compiling(xp, rows):
+        s = _tried(xp, rows, rewhiten, s, args, _is_usable(s) & ~s.design.is_accurate)
+        s = _refined_plainly(xp, rows, s, args)
+    refined = partial(refine, split_residual_means)
+    s = _tried(xp, rows, refined, s, args, _is_usable(s) & s.design.is_accurate)
+    return _retry_in_double_double(xp, rows, s, *args)
+
+
+def _restart(xp: Backend, rows: RowSource, old: Solution, *args: Any) -> Solution:
+    return _retry(xp, rows, solve_in_working_precision(xp, rows, *args), *args)
+
+
+def _retry_float32(xp: Backend, rows: RowSource, s: Solution, *args: Any) -> Solution:
+    s = _refined_plainly(xp, rows, s, args) if has_many_columns(rows) else s
+    s = _tried(xp, rows, ignoring_old(_solve_in_float64), s, args)
+    return _retry_in_double_double(xp, rows, s, *args)
+
+
+def _retry_in_double_double(
     xp: Backend, rows: RowSource, s: Solution, model: LinearModel, ridge: Array | None
 ) -> Solution:
-    """Methods 3 to 5, for one lot of the fits that are in doubt."""
+    if can_widen(xp, rows) and _ends_in_float64(xp, rows, replace(model, is_widened=True)):
+        return s
+    return _tried(xp, rows, ignoring_old(solve_most_accurately), s, (model, ridge))
 
-    def tried(method: Callable[..., Solution], s: Solution, where: Array | bool = True) -> Solution:
-        flags = is_inaccurate(xp, s) & where
-        return improve(xp, rows, flags, method, s, model, ridge, is_one_lot=True)
 
-    def is_usable(s: Solution) -> Array:
-        return s.is_in_range & (s.design.factor_error < math.inf)
+def _ends_in_float64(xp: Backend, rows: RowSource, model: LinearModel) -> bool:
+    """Whether double-double would not repay compiling it, for a little float32 data.
 
-    is_float32, is_large = can_widen(xp, rows), is_worth_compiling(xp, rows)
-    if is_float32 and starts_in_float64(xp, rows):
-        return tried(ignoring_old(solve_most_accurately), s)
-    if not is_float32 and is_large:
-        s = tried(rewhiten, s, is_usable(s) & ~s.design.is_accurate)
-    can_refine = is_usable(s) & s.design.is_accurate
-    if has_many_columns(rows) if is_float32 else is_large:
-        # If one target needs the split, that pass serves them all.
-        is_mild = xp.all(needs_no_split(xp, rows, s) | ~is_inaccurate(xp, s), axis=-1)
-        s = tried(partial(refine, residual_means), s, can_refine & is_mild[..., None])
-    if is_float32:
-        s = tried(ignoring_old(_solve_in_float64), s)
-    else:
-        s = tried(partial(refine, split_residual_means), s, can_refine)
-    return tried(ignoring_old(solve_most_accurately), s)
+    Float64 keeps the promise as far as pairs of float32 would. But it cannot pivot for a minimum
+    norm, or alias the columns of a fit whose ridge is 0.
+    """
+    needs_elimination = model.minimum_norm or (model.has_ridge and not model.has_positive_ridge)
+    return model.is_widened and not (needs_elimination or is_worth_compiling(xp, rows))
+
+
+def _refined_plainly(xp: Backend, rows: RowSource, s: Solution, args: Any) -> Solution:
+    # If one target needs the split, that pass serves them all.
+    is_mild = xp.all(needs_no_split(xp, rows, s) | ~is_inaccurate(xp, s), axis=-1)
+    where = _is_usable(s) & s.design.is_accurate & is_mild[..., None]
+    return _tried(xp, rows, partial(refine, residual_means), s, args, where)
+
+
+def _tried(
+    xp: Backend,
+    lot: RowSource,
+    method: Callable[..., Solution],
+    s: Solution,
+    args: Any,
+    where: Array | bool = True,
+) -> Solution:
+    """The solution after one more method, for the fits that are still in doubt."""
+    return improve(xp, lot, is_inaccurate(xp, s) & where, method, s, *args, is_one_lot=True)
+
+
+def _is_usable(s: Solution) -> Array:
+    return s.is_in_range & (s.design.factor_error < math.inf)
 
 
 def _solve_in_float64(xp: Backend, *problem: Any) -> Solution:

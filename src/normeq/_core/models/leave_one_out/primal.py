@@ -8,7 +8,7 @@ spectrum, and the slopes β₀ and residuals r₀ at the least ridge,
 
 from typing import Any
 
-from ...._backend import Array, Backend, DType, record, replace, static
+from ...._backend import Array, Backend, DType, nominal, record, replace, static
 from ...arithmetic.guards import positive_or_one
 from ...arithmetic.rounding import ROUNDING, epsilon
 from ...data.passes import AT_ONCE, LEAVE_ONE_OUT
@@ -103,7 +103,7 @@ def _candidates_errors(
 
     def increase(gain: Array, weight: Array) -> Array:
         # The gain goes to whichever side of the product is smaller.
-        has_more_targets = effects.shape[-2] > u.shape[-2]
+        has_more_targets = nominal(effects.shape[-2]) > u.shape[-2]
         sides = (u * gain[..., None, :], effects) if has_more_targets else (u, effects * gain)
         change = xp.matvec(*sides)
         change *= change + twice_r
