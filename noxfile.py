@@ -148,8 +148,6 @@ def soak(session, backend):
 
 @nox.session(default=False)
 def gpu(session):
-    """Every test on JAX, and the benchmark, on an NVIDIA GPU. It fails if there is none."""
-    session.install("-e", ".[cuda,bench]", "optax")
-    for flags in ([], ["--no-x64"]):
-        session.run("pytest", "-q", "--backend=jax", "--gpu", *flags, *session.posargs)
-    session.run("python", "-m", "benchmarks.speed", "--gpu", "--others")
+    """The core tests and the benchmark, on an NVIDIA GPU. It fails if there is none."""
+    session.install("-e", ".[cuda,test]", "torch", "cupy-cuda13x")
+    session.run("python", "-m", "benchmarks.gpu", *session.posargs)

@@ -53,11 +53,6 @@ CASES = [
         {"numpy": (5, 15), "jax": (1, 10)},
     ),
 ]
-# A GPU needs at least 4 GB of data to show its bandwidth.
-GPU_CASES = [
-    Case("small batch, 4 GB", normal(2_000_000, 64, 4), {"jax": (20, 20)}),
-    Case("tall, 4 GB", normal(64_000_000, 8), {"jax": (1, 1)}),
-]
 
 
 def with_ones(X):

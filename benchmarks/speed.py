@@ -9,7 +9,7 @@ import statsmodels.api  # noqa: F401  It sets warning filters, so it has to come
 
 import normeq
 
-from .cases import CASES, GPU_CASES
+from .cases import CASES
 from .peers import MAIN, OTHERS, as_terms
 from .timing import chosen, measure, milliseconds, parser_for, print_header, print_row
 
@@ -72,23 +72,22 @@ def main():
     parser.add_argument("--on", choices=MAIN, action="append", help="numpy and jax by default")
     parser.add_argument("--dtype", choices=["float64", "float32"], default="float64")
     parser.add_argument("--others", action="store_true", help="also time the other peers")
-    parser.add_argument("--gpu", action="store_true", help="use JAX on a GPU, with larger cases")
-    args = chosen(parser, [case.name for case in CASES + GPU_CASES])
+    args = chosen(parser, [case.name for case in CASES])
     warnings.simplefilter("ignore")
     missed = []
-    for library in args.on or ["numpy", "jax"][args.gpu :]:
+    for library in args.on or ["numpy", "jax"]:
         if library == "jax":
             import jax
 
             jax.config.update("jax_enable_x64", True)
-            jax.config.update("jax_default_device", jax.devices("gpu" if args.gpu else "cpu")[0])
+            jax.config.update("jax_default_device", jax.devices("cpu")[0])
         firsts = ["first eager call, s", "first under jit, s"] * (library == "jax")
         more = OTHERS[library] if args.others else firsts
         print_header(f"{library}, {args.dtype}", "normeq", "peer", "ratio", "floor / goal", *more)
-        for case in CASES + GPU_CASES * args.gpu:
+        for case in CASES:
             if library in case.targets and case.name in args.names and not run(case, library, args):
                 missed.append(f"{case.name} on {library}")
-    if missed and args.dtype == "float64" and not args.gpu:  # The floors are set for this.
+    if missed and args.dtype == "float64":  # The floors are set for this.
         sys.exit(f"\nBelow the floor: {', '.join(missed)}")
 
 

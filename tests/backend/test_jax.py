@@ -1,7 +1,9 @@
-"""A fit inside JAX's transforms, on accelerators and on several devices."""
+"""A fit inside JAX's transforms, exported, and on several devices."""
 
 import json
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -95,16 +97,6 @@ def test_healthy_data_passes_the_strictest_settings(xp):
     assert all(np.isfinite(gradient).all() for gradient in gradients)
 
 
-def loop_lengths(jaxpr):
-    """Of the counted loops that an accelerator would run."""
-    for equation in jaxpr.eqns:
-        if equation.primitive.name == "scan":
-            yield equation.params["length"]
-        inner = list(jax.extend.core.jaxprs_in_params(equation.params))
-        for each in inner[-1:] if equation.params.get("branches_platforms") else inner:
-            yield from loop_lengths(each)
-
-
 @pytest.mark.parametrize(("k", "weighted"), [(11, False), (12, False), (11, True)])
 def test_a_tall_fit_sets_aside_no_copy_of_x(xp, k, weighted):
     X, y = (jax.ShapeDtypeStruct(shape, "float32") for shape in ((4_000_003, k), (4_000_003,)))
@@ -113,17 +105,82 @@ def test_a_tall_fit_sets_aside_no_copy_of_x(xp, k, weighted):
     assert program.memory_analysis().temp_size_in_bytes < X.size * X.dtype.itemsize / 2
 
 
-@pytest.mark.parametrize("shape", [(4_000_000, 40), (100_000, 64, 4)])
-def test_cuda_code_has_full_precision_no_callback_and_no_long_loop(shape):
-    args = [jax.ShapeDtypeStruct(s, np.float32) for s in (shape, shape[:-1], shape[:-1])]
-    function = jax.jit(jax.value_and_grad(jax.jit(loss), (0, 1, 2)))
-    code = jax.export.export(function, platforms=["cuda"])(*args).mlir_module()
-    products = re.findall(r"stablehlo\.dot_general.*", code)
-    assert products
-    assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
-    assert not re.search(r"custom_call @\w*callback", code)
-    steps = set(loop_lengths(jax.make_jaxpr(function)(*args).jaxpr))
-    assert max(steps - {shape[-1]}, default=0) <= 4  # Only the loop over the columns is longer.
+def test_results_that_are_not_read_are_not_stored():
+    X, y = (jax.ShapeDtypeStruct(s, float) for s in ((100_000, 64, 4), (100_000, 64)))
+    X, y = jax.eval_shape(lambda *a: a, X, y)  # In the widest type that there is.
+    with jax.default_device(jax.devices("cpu")[0]):
+        code = jax.jit(lambda X, y: normeq.fit(X, y).coef).lower(X, y).compile().as_text()
+    assert "[100000,4]" in code
+    assert not re.search(r"\[100000,(1,)?4,4\]", code)  # The factor.
+
+
+def test_a_first_fit_makes_no_other_function_trace_again():
+    program = """
+import jax, normeq
+traces, x = [], jax.numpy.arange(6.0)
+function = jax.jit(lambda a: traces.append(a))
+function(x)
+jax.jit(lambda y: normeq.fit(x, y, precision="fast").coef)(x)
+function(x)
+assert len(traces) == 1
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def everything(X, y):
+    fit = normeq.fit(X, y)
+    return fit.coef, fit.status, fit.infer().pvalue, fit.predict(X), fit.score(X, y).mse
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "y_shape", "function"),
+    [
+        ("b, 20, 2", "b, 20", everything),
+        ("20, 2", "20, b", everything),
+        ("b, 20, 2", "b, 20", jax.vmap(lambda X, y: tuple(normeq.lstsq(X, y)))),
+        (
+            "b, 20, 2",
+            "b, 20",
+            jax.grad(lambda X, y: normeq.fit(X, y, ridge=1.0).coef.sum(), (0, 1)),
+        ),
+    ],
+    ids=["batch", "targets", "vmap", "grad"],
+)
+def test_an_exported_program_takes_any_number_of_fits(xp, x_shape, y_shape, function):
+    scope = jax.export.SymbolicScope()
+    shapes = (jax.export.symbolic_shape(s, scope=scope) for s in (x_shape, y_shape))
+    exported = jax.export.export(jax.jit(function))(
+        *(jax.ShapeDtypeStruct(shape, xp.dtype) for shape in shapes)
+    )
+    restored = jax.export.deserialize(exported.serialize())
+    X, y = problem(B) if "b" in x_shape else problem(targets=(B,))
+    X[(1,) * (X.ndim - 2)][:, 1] = X[(1,) * (X.ndim - 2)][:, 0]
+    for found, expected in zip(xp.call(restored.call, X, y), xp.call(function, X, y), strict=True):
+        assert_close(found, expected, 10 * xp.tol)
+
+
+def test_symbolic_rows_and_a_serialised_fit_are_refused_with_the_reason(xp):
+    X = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), xp.dtype)
+    with pytest.raises(ValueError, match="Pad the rows"):
+        jax.export.export(jax.jit(normeq.fit))(X, X)
+    X = jax.ShapeDtypeStruct((N,), xp.dtype)
+    exported = jax.export.export(jax.jit(lambda X: normeq.fit(X, X, precision="fast")))(X)
+    with pytest.raises(TypeError, match=r"return arrays, such as fit\.coef"):
+        exported.serialize()
+
+
+def test_lstsq_has_the_derivatives_of_jaxs_own_on_complex_input(xp):
+    A, b = (xp.asarray(a + 1j * a[::-1] ** 2) for a in problem(B, targets=(2,)))
+
+    def gradient(lstsq):
+        def loss(A, b):
+            solution, rss, *_ = jax.vmap(lstsq)(A, b)
+            return (abs(solution + 1j) ** 2).sum() + rss.sum()
+
+        return jax.jit(jax.grad(loss, (0, 1)))(A, b)
+
+    for ours, theirs in zip(*map(gradient, (normeq.lstsq, jax.numpy.linalg.lstsq)), strict=True):
+        assert_close(ours, theirs, 10 * xp.tol)
 
 
 def sharded(axis_type, *arrays):

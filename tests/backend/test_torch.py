@@ -41,3 +41,47 @@ def test_forward_mode(xp):
     with forward_ad.dual_level():
         coef, change = forward_ad.unpack_dual(normeq.fit(X, forward_ad.make_dual(y, y)).coef)
     assert_close(change, coef, 1e-12)  # Slopes are linear in y.
+
+
+def test_torch_compile_calls_a_fit_as_it_is(xp):
+    """What it traces it cuts up at every branch, which takes 50 times as long."""
+    graphs, (X, y) = [], map(xp.asarray, problem(3))
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    def function(X, y):
+        fit = normeq.fit(2 * X, y)
+        return fit.coef, fit.infer().pvalue, fit.predict(X), normeq.lstsq(X, y).solution
+
+    compiled = torch.compile(function, backend=backend)
+    for found, expected in zip(compiled(X, y), function(X, y), strict=True):
+        assert_close(found, expected, 0)
+    operations = [node for g in graphs for node in g.graph.nodes if node.op.startswith("call")]
+    assert len(operations) == 1  # The caller's own `2 * X`.
+
+
+def test_func_vmap_is_told_to_use_a_batch_and_func_grad_works(xp):
+    X, y = map(xp.asarray, problem(3))
+    with pytest.raises(TypeError, match=r"pass X as \(\*batch, n, k\)"):
+        torch.func.vmap(lambda y: normeq.fit(X[0], y).coef)(y)
+    gradient = torch.func.grad(lambda y: normeq.fit(X, y).coef.sum())(y)
+    assert_close((gradient * y).sum(), normeq.fit(X, y).coef.sum(), 1e-12)  # Linear in y.
+
+
+def test_infer_dispatches_few_operations(xp):
+    """On a GPU each one is a launch."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    operations = []
+
+    class Counting(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            operations.extend([function] * (not function.is_view))
+            return function(*args, **kwargs or {})
+
+    fit = xp.fit(*problem(3))
+    with Counting():
+        fit.infer()
+    assert 0 < len(operations) < 600

@@ -17,7 +17,7 @@ ENTRYWISE_COLUMNS = 6  # Up to here, a fit is solved entry by entry...
 MANY_FITS = 1024  # ...if there are enough of them to repay the compiling.
 _LOOPED_ENTRIES = 2**17  # Up to here, a loop beats LAPACK, whose threads then spin for a while...
 _LOOPED_COLUMNS = 32  # ...if it has no more steps than this.
-_FENCED_ENTRIES = 2**15  # From here on, a shift is first stored, as then it is quicker to subtract.
+_FEW_ENTRIES = 2**13  # Up to here, the plainest program is the quickest.
 _PANEL = 128  # A wide Gram matrix is made from panels, which skips most of its lower half.
 
 
@@ -32,11 +32,12 @@ class JaxKernels(Kernels):
         self, x: Array, y: Array, w: Array | None, x_shift: Array, y_shift: Array
     ) -> tuple[Array, ...]:
         k, targets = x.shape[-1], size_of(y.shape[:-1]) / max(size_of(x.shape[:-2]), 1)
-        if self.fuses(k, targets):
+        is_large = size_of(y.shape) + size_of(x.shape) > _FEW_ENTRIES
+        if is_large and self.fuses(k, targets):
             return _fused_products(x, y, w, x_shift, y_shift)
         if k == 0 or (w is not None and w.shape[:-1] != x.shape[:-2]):
             return super().cross_products(x, y, w, x_shift, y_shift)
-        if size_of(y.shape) + size_of(x.shape) > _FENCED_ENTRIES:
+        if is_large:  # A shift that is stored is quicker to subtract.
             x_shift, y_shift = once((x_shift, y_shift))
         # A sum has its first operand's layout. With that of a transpose, v² is summed slowly.
         v = -y_shift[..., None, :] + y.mT

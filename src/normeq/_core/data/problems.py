@@ -21,6 +21,8 @@ from ..._backend import (
 )
 from .passes import SUM, Blocking, Reduction
 
+_ALIGNED = 16  # Rows of a tile that are a multiple of this many entries start on cache lines.
+
 
 @record
 class Block:
@@ -103,7 +105,9 @@ class Problems(abc.ABC):
         for extent, designs in zip(self.shape[::-1], self.design_shape[::-1], strict=True):
             # It takes two fits along an axis to see that they share a result.
             room = max(fits // math.prod(tile), 1 if designs == extent else 2)
-            tile = (math.ceil(extent / math.ceil(extent / room)), *tile)
+            part = math.ceil(extent / math.ceil(extent / room))
+            part += -part % _ALIGNED * (part > 16 * _ALIGNED)
+            tile = (min(part, extent), *tile)
         return tuple(t if m > 1 else n for t, m, n in zip(tile, self.shape, shape, strict=True))
 
     def lots(self, xp: Backend) -> tuple[int, int]:

@@ -9,7 +9,7 @@ import functools
 import math
 from typing import Any, Generic, NamedTuple
 
-from ..._backend import A, Array, Backend, DType, Shape, T, replace, tree_map
+from ..._backend import A, Array, Backend, DType, Shape, T, nominal, replace, tree_map
 from ..arithmetic.guards import positive_or_one
 from ..arithmetic.status import has_failed
 from ..data.passes import Blocking
@@ -54,9 +54,9 @@ def sharing(s: Solution, row_designs: Shape) -> int:
     count = 1
     shapes = (s.status.shape, s.design.count.shape, row_designs)
     for fits, *designs in zip(*(shape[::-1] for shape in shapes), strict=True):
-        if max(designs) > 1:
+        if max(map(nominal, designs)) > 1:
             break
-        count *= max(fits, 1)
+        count *= max(nominal(fits), 1)
     return count
 
 

@@ -14,13 +14,20 @@ from ..._backend import Array, Backend, DType, compiled, replace
 from ..arithmetic.guards import scaled_rows
 from ..arithmetic.rounding import epsilon, promise
 from ..arithmetic.status import Status, flag, has_failed
+from ..data.schedule import only_if
 from .derivative import mask_failed_fits
 from .solution import Design, Solution, moved
 
 
 def project_to_minimum_norm(xp: Backend, s: Solution) -> Solution:
     """The solution of minimum norm. It is `OK` if it keeps the promise, whatever its rank."""
-    return _projected(xp, s) if s.coef.shape[-1] and xp.may_be_any(s.design.aliased) else s
+    return _if_aliased(xp, s) if s.coef.shape[-1] and xp.may_be_any(s.design.aliased) else s
+
+
+@compiled
+def _if_aliased(xp: Backend, s: Solution) -> Solution:
+    lines = only_if(xp, s.design.aliased, lambda: _projected(xp, s).lines(), s.lines())
+    return replace(lines, design=s.design)
 
 
 def needs_pivoting(xp: Backend, design: Design, dtype: DType) -> Array:
@@ -38,7 +45,6 @@ def needs_pivoting(xp: Backend, design: Design, dtype: DType) -> Array:
     return float(xp.finfo(dtype).eps) * ratio**2 > promise(xp, dtype).coef
 
 
-@compiled
 def _projected(xp: Backend, solution: Solution) -> Solution:
     s = mask_failed_fits(xp, solution)
     design = s.design
