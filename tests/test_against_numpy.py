@@ -51,11 +51,11 @@ def weighted(xp):
 
 @case()
 def hard(xp):
-    """Near duplicates, far from 0, which only double-double tell apart."""
+    """Near duplicates, far from 0, in double-double. Other methods agree only to the promise."""
     (X, y), w = problem(), some_weights(N)
     X[:, 1] = X[:, 0] + 2.0 ** (-14 if xp.has_float64 else -8) * X[:, 1]
     X = xp.stored(X + 10)
-    return Case(xp.fit(X, y, weights=w), X, y, w)
+    return Case(xp.fit(X, y, weights=w, precision="extended"), X, y, w)
 
 
 @case(Status.OK, Status.RANK_DEFICIENT, Status.NONFINITE)

@@ -7,6 +7,7 @@ import pytest
 
 import normeq
 from normeq._backend import Backend, backend_of, tree_map
+from normeq._backend.in_place import InPlaceExecution
 
 from ..helpers import N, assert_close, assert_same_fit, problem, some_weights
 from ..libraries import host
@@ -30,6 +31,12 @@ def products(batch, targets, n, k, weighted):
     return "cross_products", (x, y, w, x[..., 0, :], y[..., 0])
 
 
+def weighted_targets(k):
+    """Each target has its own weights, and so its own copy of the design."""
+    x, y = normal(2, 3, 400, k), normal(2, 3, 400)
+    return "cross_products", (x, y, y**2, x[..., 0, :], y[..., 0])
+
+
 def grams(*shape):
     z = normal(*shape[:-1], 3 * shape[-1], shape[-1])
     return z.mT @ z
@@ -40,7 +47,12 @@ def grams(*shape):
     [
         *(products(2, 1, 30, k, weighted) for k in (3, 20, 130) for weighted in (False, True)),
         *(products(1, 70, 30, k, weighted) for k in (3, 20) for weighted in (False, True)),
-        *(("inverse_cholesky", (grams(*s),)) for s in [(1, 1), (1, 40), (70, 3), (600, 16)]),
+        *(products(2, m, 900, 5, weighted) for m in (1, 4, 9) for weighted in (False, True)),
+        *map(weighted_targets, (3, 20)),
+        *(
+            ("inverse_cholesky", (grams(*s),))
+            for s in [(1, 1), (1, 40), (2, 99), (70, 3), (600, 16)]
+        ),
         ("matvec", (normal(4, 5, 3), normal(4, 3))),
         ("matvec", (normal(1, 5, 30), normal(7, 30))),
         ("matvec", (np.asfortranarray(normal(70, 3, 3)), normal(70, 3))),
@@ -50,6 +62,7 @@ def grams(*shape):
         *(("gram", (normal(2, 50, k),)) for k in (1, 5, 70)),
         ("diagonal", (normal(4, 3, 3),)),
         ("deviations", (normal(2, 4, 9, 3), normal(4, 3))),
+        *(("row_deviations", (normal(2, m, 9), normal(2, m))) for m in (3, 20)),
         ("power_of_two", (np.array([1e-30, 0.75, 1, 2, 3.99, 1e30]),)),
         ("blocks", (normal(2, 23, 3), 2, 4, 5)),
         ("columns_apart", (normal(4, 5, 3),)),
@@ -90,11 +103,9 @@ def test_map_fits_covers_uneven_tiles_and_keeps_shared_axes(xp):
 
 
 def test_map_fits_takes_its_tiles_in_any_order(monkeypatch):
-    monkeypatch.setattr(
-        GENERIC.execution, "each", lambda f, items: [f(i) for i in items[::-1]][::-1]
-    )
-    a = normal(7, 5)
-    assert_close(GENERIC.execution.map_fits(lambda pick: pick(a) * 2, (7, 5), (3, 2)), a * 2, 0)
+    execution, a = InPlaceExecution(GENERIC), normal(7, 5)
+    monkeypatch.setattr(execution, "each", lambda f, items: [f(i) for i in items[::-1]][::-1])
+    assert_close(execution.map_fits(lambda pick: pick(a) * 2, (7, 5), (3, 2)), a * 2, 0)
 
 
 @pytest.mark.parametrize("chosen", [[], [0], [4], [0, 2, 3, 5, 6], [*range(7)]])

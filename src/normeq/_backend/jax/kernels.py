@@ -35,7 +35,8 @@ class JaxKernels(Kernels):
         is_large = size_of(y.shape) + size_of(x.shape) > _FEW_ENTRIES
         if is_large and self.fuses(k, targets):
             return _fused_products(x, y, w, x_shift, y_shift)
-        if k == 0 or (w is not None and w.shape[:-1] != x.shape[:-2]):
+        designs = {x.shape[:-2], (*y.shape[:-2], 1), x.shape[:-2] if w is None else w.shape[:-1]}
+        if k == 0 or len(designs) > 1:  # Unless each design has targets of its own.
             return super().cross_products(x, y, w, x_shift, y_shift)
         if is_large:  # A shift that is stored is quicker to subtract.
             x_shift, y_shift = once((x_shift, y_shift))
@@ -83,7 +84,7 @@ class EitherKernels(CpuKernels):
 
     xp: Backend
 
-    def cross_products(self, x: Array, *rest: Any) -> tuple[Array, ...]:  # type: ignore[override]
+    def cross_products(self, x: Array, *rest: Any) -> tuple[Array, ...]:
         if not 0 < x.shape[-1] <= CpuKernels.fused_columns:
             return super().cross_products(x, *rest)
         return self.xp.execution.on_platform(lambda xp: xp.kernels.cross_products(x, *rest))

@@ -24,7 +24,10 @@ def _reduced(whole: Any, pair: Any, x: Array, *, axis: Any = None, keepdims: boo
 
 
 def _position(find: Any, x: Array, *, axis: int, keepdims: bool = False) -> Array:
-    # Lowering knows nothing of `allowing_float64`, and could not make the int64 that it implies.
+    # Lowering knows nothing of `allowing_float64`, and could make no int64 or float64 for this.
+    if x.dtype == jnp.float64:
+        extreme = (jnp.max if find is lax.argmax else jnp.min)(x, axis, keepdims=True)
+        find, x = lax.argmax, (x == extreme) | (x != x)
     found = find(x, axis % x.ndim, jnp.int32).astype(int)
     return jnp.expand_dims(found, axis) if keepdims else found
 

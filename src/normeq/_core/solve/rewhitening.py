@@ -11,12 +11,21 @@ The error of T falls from κ² eps to κ eps, which is the rounding of U.
 import math
 
 from ..._backend import Array, Backend, replace
+from ..arithmetic.double_double import two_sum
 from ..arithmetic.guards import norm
 from ..arithmetic.rounding import epsilon, promise
 from ..data.passes import WHITENED
 from ..data.problems import Block, RowSource
 from ..moments.sums import relative_weights
-from .solution import Design, LinearModel, Solution, kept_factor, mean_penalty, variance_inflation
+from .solution import (
+    Design,
+    LinearModel,
+    Solution,
+    kept_factor,
+    mean_penalty,
+    restated,
+    variance_inflation,
+)
 
 
 def rewhiten(
@@ -44,14 +53,18 @@ def rewhiten(
     variance_error = error + 2 * mean_error / (1 + norm(xp, mean))
     is_accurate = variance_error <= 2 * promise(xp, model.result_type(xp, factor)).stderr
     is_accurate = is_accurate & xp.all(xp.isfinite(xp.diagonal(second)), axis=-1)
+    # The origin may be what made the factor rough, and predictions would cancel about it too.
+    centre = two_sum(design.shift, design.offset)
     design = replace(
         design,
+        shift=centre.hi,
+        offset=centre.lo,
         factor=xp.where(is_aliased, design.factor, factor @ second),
         whitened_mean=mean,
         is_accurate=is_accurate,
         factor_error=xp.where(is_accurate, error, math.inf),
     )
-    return replace(s, design=design)
+    return restated(xp, s, design)
 
 
 def _whitened_products(xp: Backend, block: Block, design: Design) -> tuple[Array, ...]:
