@@ -14,6 +14,7 @@ nav:
   - Limits: limits.md
   - Frames and pictures: frames.md
   - scikit-learn: sklearn.md
+  - lstsq: lstsq.md
   - JAX: jax.md
   - Back ends: backends.md
   - Coming from elsewhere: migrating.md

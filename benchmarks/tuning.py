@@ -18,6 +18,7 @@ import numpy as np
 import normeq
 
 from .cases import SMALL, TALL, duplicated, normal, powers
+from .solver import relu_features
 from .timing import chosen, parser_for, print_header, print_row, whole
 
 ROUNDS = 7
@@ -30,6 +31,10 @@ def with_gaps(rng):
 
 def in_groups(rng):
     return *normal(2_000_000, 2)(rng), rng.integers(20_000, size=2_000_000)
+
+
+def in_float32(make):
+    return lambda rng: [a.astype(np.float32) for a in make(rng)]
 
 
 def fit(X, y, **options):
@@ -62,10 +67,21 @@ WORKLOADS = {
     "groups": (in_groups, lambda *data: whole(normeq.fit_groups(*data, n_groups=20_000))),
     "rolling": (normal(500_000, 3), lambda X, y: whole(normeq.fit_rolling(X, y, 250))),
     "predict": (normal(*TALL), lambda X, y: normeq.fit(X[:99], y[:99]).interval(X)),
+    "300 columns": (normal(1_000, 300), fit),
+    "24 columns": (normal(300, 24), fit),
+    "1,000 rows": (normal(1_000, 7), fit),
+    "extended": (normal(600, 200), functools.partial(fit, precision="extended")),
+    "three targets": (normal(*TALL, targets=(3,)), fit),
+    "float32, square": (in_float32(normal(4_000, 200)), fit),
+    "float32 batch": (in_float32(normal(5_000, 64, 10)), fit),
+    "float32 features": (relu_features(20_000, 256), functools.partial(fit, ridge=1.0)),
     "gradient": (normal(*SMALL), gradient),
 }
 
-WITHOUT_WRAPPERS = "reshape astype all any max isdtype broadcast_to diagonal device default_dtype"
+WITHOUT_WRAPPERS = (
+    "reshape astype all any max min isdtype finfo broadcast_to diagonal device default_dtype "
+    "full full_like ones ones_like zeros_like clip power_of_two"
+)
 # For each library: a class, its tuned methods, and the workloads that they are for.
 TUNED = {
     "numpy": [
@@ -74,13 +90,15 @@ TUNED = {
         ("operations.NumPy", "sort_codes", ["groups"]),
         ("operations.NumPy", "matvec inner", ["short batch", "targets"]),
         ("operations.NumPy", "deviations", ["small batch", "tall"]),
+        ("operations.NumPy", "row_deviations", ["three targets"]),
         ("kernels.NumPyKernels", "inverse_cholesky", ["60 columns"]),
         ("execution.NumPyExecution", "allocate", ["short batch"]),
         ("execution.NumPyExecution", "columns_apart", ["rolling", "ill-conditioned"]),
     ],
     "jax": [
         ("operations.Jax", "sum max all", ["gradient", "targets"]),
-        ("kernels.JaxKernels", "cross_products", ["tall", "mid batch", "tall 32", "wide"]),
+        ("kernels.JaxKernels", "cross_products", ["tall", "mid batch", "targets", "wide"]),
+        ("kernels.CpuKernels", "inverse_cholesky", ["batch, 10 columns"]),
         ("kernels.JaxKernels", "residual_products", ["gradient"]),
         ("execution.JaxExecution", "on_small_matrices", ["small batch"]),
         ("execution.JaxExecution", "blocks", ["tall, odd"]),
@@ -101,6 +119,12 @@ SIZES = {
         ("tuning.NUMPY.recomputed_elements", "one bad in 1,000"),
         ("numpy.operations.SMALL_MATRIX", "mid batch"),
         ("numpy.operations.MANY_FITS", "batch of 100"),
+        ("numpy.operations._TINY", "24 columns"),
+        ("numpy.kernels._WHOLE_MATRIX", "300 columns"),
+        ("_core.solve.elimination._PANEL", "extended"),
+        ("_core.data.schedule._FEW_COLUMNS", "float32 batch"),
+        ("_core.data.schedule._ROWS_PER_COLUMN", "float32, square"),
+        ("_core.data.schedule._MANY_COLUMNS", "float32 features"),
     ],
     "jax": [
         ("tuning.JAX.working_elements", "tall 32"),
@@ -112,8 +136,11 @@ SIZES = {
         ("jax.kernels.ENTRYWISE_COLUMNS", "batch of 2,000"),
         ("jax.kernels.MANY_FITS", "batch of 2,000"),
         ("jax.kernels._LOOPED_ENTRIES", "batch of 100"),
+        ("tuning.JAX.summed_elements", "mid batch"),
+        ("jax.kernels._LOOPED_COLUMNS", "24 columns"),
+        ("jax.kernels._FEW_ENTRIES", "1,000 rows"),
         ("jax.kernels._PANEL", "wide"),
-        ("jax.kernels.JaxKernels.fused_columns", "tall"),
+        ("jax.kernels.CpuKernels.fused_columns", "tall"),
     ],
     "torch": [
         ("tuning.TORCH.working_elements", "small batch"),
@@ -126,7 +153,7 @@ SIZES = {
 
 
 def find(path):
-    return pkgutil.resolve_name(f"normeq._backend.{path}")
+    return pkgutil.resolve_name(f"normeq.{path}" if path[0] == "_" else f"normeq._backend.{path}")
 
 
 def prepared(library, workload):

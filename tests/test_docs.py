@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import normeq._api.fit
+import normeq._api.lstsq
 import normeq._api.streams
 import normeq._input.ridge
 
@@ -64,7 +65,9 @@ def test_the_plain_fit_of_the_guide_is_a_second_reference(xp):
         assert_close(ours, plain, xp.tol)
 
 
-@pytest.mark.parametrize("module", [normeq._api.fit, normeq._api.streams, normeq._input.ridge])
+@pytest.mark.parametrize(
+    "module", [normeq._api.fit, normeq._api.lstsq, normeq._api.streams, normeq._input.ridge]
+)
 def test_docstrings(module):
     failed, attempted = doctest.testmod(module)
     assert attempted
