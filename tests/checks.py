@@ -7,7 +7,7 @@ from normeq import Status
 
 from .combinations import RIDGES, edge_rows
 from .entry_points import LEVEL
-from .oracle import GREY, floats
+from .oracle import GREY, exact_non_negative, floats
 from .tolerances import LOST, ROUNDINGS
 
 
@@ -53,6 +53,8 @@ def has_unique_slopes(e):
 
 
 def check_counts(e):
+    if "n_obs" not in e.results:
+        return
     close(e, "n_obs", len(e.rows))
     close(e, "n_absent", len(e.all_rows) - len(e.rows))
 
@@ -63,7 +65,8 @@ def check_failure(e):
     for name in ("coef", "intercept", "rss", "sigma", "r2", "infer.stderr", "infer.pvalue", "cov"):
         if name in e.results:
             close(e, name, np.nan)
-    close(e, "predict", np.nan, rows=e.all_rows[own_rows(e, e.all_rows)])
+    if "predict" in e.results:
+        close(e, "predict", np.nan, rows=e.all_rows[own_rows(e, e.all_rows)])
 
 
 def check_rank(e):
@@ -368,6 +371,45 @@ def check_influence(e):
     close(e, "influence.cooks", want, error, rows=rows, unless=unless)
 
 
+def check_scanned_term(e):
+    """A scan has the last term of the full model, and its rank and status."""
+    exact, is_aliased = e.exact, e.exact.aliased[-1]
+    close(e, "aliased", is_aliased)
+    close(e, "rank", exact.rank)
+    close(e, "df_resid", exact.df_resid)
+    close(e, "status", Status.RANK_DEFICIENT if exact.aliased.any() else Status.OK)
+    for name in ("coef", "infer.estimate"):
+        close(e, name, np.nan if is_aliased else exact.coef[-1], e.term_errors[-1])
+    close(e, "vif", exact.vif[-1], 2 * e.stderr_tol * exact.vif[-1])
+    want, error, unless = (a[-1] for a in expected_stderr(e, e.terms.whitened, is_promised=True))
+    close(e, "infer.stderr", np.nan if is_aliased else want, error, unless=unless & ~is_aliased)
+    if not is_aliased:
+        check_tests(e, "infer", e.exact.combinations(np.eye(len(e.is_term))[-1:]), 0.0, 0.0)
+
+
+def check_lstsq(e):
+    close(e, "status", Status.OK)
+    if not e.exact.rank_is_grey:
+        close(e, "rank", e.exact.rank)
+    if has_unique_slopes(e) and e.exact.rank == e.found("rank"):
+        close(e, "coef", e.exact.coef, e.term_errors)
+        close(e, "rss", e.exact.rss, e.rss_error)
+
+
+def check_optimum(e):
+    """The slopes are at least 0, and where the design determines them, they are the best such."""
+    coef, exact = e.found("coef"), e.exact
+    assert (coef >= 0).all(), f"a slope is negative: {coef}"
+    if not exact.aliased.any() and not e.may_be_inaccurate:
+        best = exact_non_negative(e.X, e.y, e.w, coef > 0, fit_intercept=e.plan.fit_intercept)
+        sd = np.where(exact.x_sd > 0, exact.x_sd, 1)
+        close(e, "coef", best, e.coef_tol * max(*best * sd, exact.y_sd) / sd)
+
+
+OF_ENTRY = {
+    "scan": (check_scanned_term, check_sums_of_squares, check_likelihood),
+    "lstsq": (check_lstsq,),
+}
 OF_EVERY_FIT = (
     *(check_rank, check_choice, check_coefficients, check_sums_of_squares),
     *(check_predictions, check_residuals, check_score),

@@ -19,9 +19,10 @@ STRIDE = 1_000_000
 
 # Each choice has its relative frequency.
 ENTRIES = {"fit": 8, "groups": 3, "rolling": 3, "expanding": 2, "merged": 1, "chunks": 1, "dask": 1}
+ENTRIES |= {"scan": 1.5, "lstsq": 0.5}
 STREAMS = ("merged", "chunks", "dask")
 RIDGES = {"ridge": 1, "path": 1, "per fit": 1, "leave-one-out": 1}
-SOLVERS = {"plain": 14, "minimum_norm": 2, "rank_tol": 2, **RIDGES}
+SOLVERS = {"plain": 14, "minimum_norm": 2, "rank_tol": 2, "positive": 2.5, **RIDGES}
 WIDE_SOLVERS = {"plain": 1, "minimum_norm": 4, **RIDGES, "ridge": 2}
 SHAPES = {"narrow": 40, "wide": 7, "hundreds": 1}  # "wide" has more columns than rows.
 COVS = {"classical": 4, "HC0": 1, "HC1": 1, "HC2": 1, "HC3": 2, "Cluster": 3, "NeweyWest": 3}
@@ -65,6 +66,7 @@ class Plan:
     jit: bool
     window: int | None = None
     min_obs: int | None = None
+    has_columns: bool = False
     parts: tuple[int, ...] = field(default=(), repr=False)  # The rows in each group or chunk.
 
     @property
@@ -86,8 +88,8 @@ class Plan:
 
     @property
     def least_rows(self):
-        default = self.window or self.k + self.fit_intercept
-        return max(default if self.min_obs is None else self.min_obs, 1) if self.is_windowed else 1
+        default = (self.window or self.k + self.fit_intercept) * self.is_windowed
+        return max(default if self.min_obs is None else self.min_obs, 1)
 
 
 class Place(NamedTuple):
@@ -115,6 +117,7 @@ class Case:
     contrasts: np.ndarray  # (3, p)
     values: np.ndarray  # (3,)
     kinds: list[list[str]]  # Of the data in each table.
+    columns: np.ndarray | None = None  # (batch or 1, parts or 1, targets or 1, k)
 
     @property
     def shape(self):
@@ -153,19 +156,21 @@ def beside(rng, limits):
 def draw_plan(seed):
     rng = np.random.default_rng([0, seed % STRIDE])
     shape = choose(rng, SHAPES)
-    entry = choose(rng, ENTRIES if shape == "narrow" else {"fit": 7, "merged": 1})
+    entry = choose(rng, ENTRIES if shape == "narrow" else {"fit": 7, "merged": 1, "lstsq": 1})
     solver = choose(rng, WIDE_SOLVERS if shape == "wide" else SOLVERS)
     solver = "per fit" if solver == "leave-one-out" and entry in STREAMS else solver
+    if entry == "scan":
+        solver = choose(rng, {"plain": 6, "rank_tol": 1})
     may_be_robust = solver in ("plain", "rank_tol") and entry not in ("merged", "chunks")
     cov = choose(rng, COVS) if may_be_robust and shape == "narrow" else "classical"
     precisions = {"auto": 12, "extended": 2, "fast": solver != "leave-one-out"}
-    visits_windows = cov != "classical" or solver == "leave-one-out"
+    visits_windows = cov != "classical" or solver in ("leave-one-out", "positive")
     sizes = (
         draw_sizes(rng, entry, visits_windows)
         if shape == "narrow"
         else draw_many_columns(rng, entry, shape)
     )
-    return Plan(
+    plan = Plan(
         entry=entry,
         types=choose(rng, TYPES),
         weights=choose(rng, WEIGHTS),
@@ -179,6 +184,18 @@ def draw_plan(seed):
         jit=choose(rng, (False, True)),
         **sizes,
     )
+    if entry == "lstsq":
+        fixed = {"weights": None, "missing": "propagate", "precision": "auto", "cov": "classical"}
+        return dataclasses.replace(
+            plan, **fixed, solver="minimum_norm", fit_intercept=False, has_keys=False, lags=0
+        )
+    if not plan.is_windowed and rng.random() < 0.1:
+        plan = dataclasses.replace(plan, min_obs=round(plan.n * 0.85 / max(len(plan.parts), 1)))
+    if entry == "scan":
+        return dataclasses.replace(plan, batch=plan.batch or 3)
+    needs_rows = entry in STREAMS and (plan.missing == "drop" or cov != "classical")
+    has_columns = rng.random() < 0.15 and solver != "leave-one-out" and not needs_rows
+    return dataclasses.replace(plan, has_columns=has_columns and shape != "hundreds")
 
 
 def draw_sizes(rng, entry, is_robust):
@@ -262,15 +279,37 @@ def draw_case(seed, *, has_float64=True, has_dask=True):
     rng = np.random.default_rng([1, seed])
     levels = rng.integers(plan.k + 1, size=plan.n)
     X, y, w, kinds = draw_batch(rng, plan, levels)
+    share_controls(plan, X, y, w)
     new_X = X.copy()
     new_X[:, 1::2] = rng.permuted(X, axis=1)[:, 1::2]
     contrasts, values = draw_hypotheses(rng, plan, X[0], y[0])
     ridge = draw_ridge(rng, plan, X[0], w[0])
     remove_rows(rng, plan, X, y, w)
+    share_controls(plan, X, y, w)
     groups, keys = draw_codes(seed, plan), draw_keys(rng, plan, levels)
     if plan.has_keys and plan.lags:
         keys = within_lags(plan, keys, X, y, w)
-    return Case(seed, plan, X, y, w, new_X, groups, keys, ridge, contrasts, values, kinds)
+    case = Case(seed, plan, X, y, w, new_X, groups, keys, ridge, contrasts, values, kinds)
+    return with_columns(rng, case) if plan.has_columns else case
+
+
+def share_controls(plan, X, y, w):
+    """In a scan, only the last column differs between the tables."""
+    if plan.entry == "scan":
+        X[..., :-1], y[:], w[:] = X[0, :, :-1], y[0], w[0]
+
+
+def with_columns(rng, case):
+    """Masks that vary along some axes. The last column is on, as is any in a contrast."""
+    plan = case.plan
+    varies = np.random.default_rng([5, case.seed % STRIDE]).random(3) < 0.6
+    varies[1] &= not (plan.is_windowed and plan.missing == "drop")
+    columns = rng.random((*np.where(varies, case.shape[1:], 1), plan.k)) < 0.7
+    columns[..., -1] = True
+    case.contrasts[:, plan.fit_intercept :] *= columns.all(axis=(0, 1, 2))
+    for X in (case.X, case.new_X):
+        X[:, rng.integers(plan.n), ~columns.any(axis=(0, 1, 2))] = choose(rng, (np.nan, np.inf, 0))
+    return dataclasses.replace(case, columns=columns)
 
 
 def draw_batch(rng, plan, levels):

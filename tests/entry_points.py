@@ -24,7 +24,16 @@ def groups(plan, X, y, *, codes, **options):
 
 
 def rolling(plan, X, y, **options):
-    return normeq.fit_rolling(X, y, plan.window, min_obs=plan.min_obs, **options)
+    return normeq.fit_rolling(X, y, plan.window, **options)
+
+
+def scan(plan, X, y, *, weights, **options):
+    weights = None if weights is None else weights[0, ...]
+    return normeq.fit_scan(X[..., -1].mT, y[0, ...], X[0, :, :-1], weights=weights, **options)
+
+
+def lstsq(plan, X, y, **_):
+    return normeq.lstsq(X, y)
 
 
 def merged(plan, X, y, *, weights, missing, precision, cov, **options):
@@ -55,7 +64,7 @@ def dask(plan, X, y, **options):
         return normeq.dask.fit(X, da.from_array(y, {X.ndim - 2: plan.n // 2 + 1}), **options)
 
 
-ENTRY_POINTS = {f.__name__: f for f in (fit, groups, rolling, merged, chunks, dask)}
+ENTRY_POINTS = {f.__name__: f for f in (fit, groups, rolling, scan, lstsq, merged, chunks, dask)}
 ENTRY_POINTS["expanding"] = rolling
 
 
@@ -85,6 +94,8 @@ def fitter(plan, is_traced):
             missing=plan.missing,
             singular="minimum_norm" if plan.solver == "minimum_norm" else "drop",
             rank_tol=plan.rank_tol,
+            min_obs=plan.min_obs,
+            positive=plan.solver == "positive",
             precision=plan.precision,
             cov=covariance(plan, keys),
             ridge=kind(ridge) if kind else ridge,
@@ -107,11 +118,16 @@ def as_given(case):
     return X, y, {None: None, "mask": w != 0}.get(plan.weights, w), new_X
 
 
+def with_given_axes(plan, values):
+    """Values for each table, part and target, without the axes that the fits lack."""
+    has_axis = plan.batch, plan.entry == "groups" or plan.is_windowed, plan.targets
+    return values[(*(slice(None) if has else 0 for has in has_axis), ...)]
+
+
 def ridge_as_given(case):
     plan = case.plan
     if plan.solver == "per fit":
-        has_axis = plan.batch, plan.entry == "groups" or plan.is_windowed, plan.targets
-        return case.ridge_per_fit[(*(slice(None) if has else 0 for has in has_axis), ...)]
+        return with_given_axes(plan, case.ridge_per_fit)
     if plan.solver not in RIDGES:
         return None
     return case.ridge[0, ...] if plan.solver == "ridge" else case.ridge
@@ -121,8 +137,24 @@ def fit_case(xp, case):
     plan, (X, y, weights, _) = case.plan, as_given(case)
     arrays = {"ridge": ridge_as_given(case)}
     arrays |= {} if case.groups is None else {"codes": case.groups}
+    arrays |= {"columns": with_given_axes(plan, case.columns)} if plan.has_columns else {}
     function = fitter(plan, plan.jit and xp.name == "jax")
     return xp.call(function, X, y, case.keys, weights=weights, **arrays)
+
+
+def of_scan(plan, fitted):
+    names = *MEMBERS, "n_absent", "vif", "loglik", "aic", "bic"
+    return {name: getattr(fitted, name) for name in names} | {"infer": fitted.infer(LEVEL)}
+
+
+def of_lstsq(plan, found):
+    coef, rank, status = map(host, (found.solution, found.rank, found.status))
+    if plan.targets:  # A target that failed has no rank of its own.
+        coef, rank = coef.mT, np.where(status < normeq.Status.NONFINITE, rank[..., None], 0)
+    return {"coef": coef, "rss": found.rss, "rank": rank, "status": status}
+
+
+PARTIAL_RESULTS = {"scan": of_scan, "lstsq": of_lstsq}
 
 
 def results(xp, case):
@@ -132,6 +164,9 @@ def results(xp, case):
     """
     plan, fitted = case.plan, fit_case(xp, case)
     is_path, has_parts = plan.solver == "path", plan.entry == "groups" or plan.is_windowed
+    if plan.entry in PARTIAL_RESULTS:
+        found = PARTIAL_RESULTS[plan.entry](plan, fitted)
+        return with_all_axes(found, case.shape, (False, plan.batch, False, plan.targets))
     X, y, w, new_X = (a[None] if is_path and a is not None else a for a in as_given(case))
     codes = {} if case.groups is None else {"groups": case.groups}
 

@@ -291,3 +291,24 @@ class ExactCovariance:
             return np.nan, 0.0
         effects = mixing @ (c @ self.fit._beta - decimals(values)) @ factor
         return float(effects @ effects) / len(c), 1 / np.linalg.norm(floats(factor), 2)
+
+
+@precisely
+def exact_non_negative(X, y, w, guess, *, fit_intercept=True, ridge=0.0):
+    """The slopes from 0 up that fit best, by Murty's rule from a guess at which are positive.
+
+    It ends only where the conditions for an optimum hold, so a wrong guess just takes longer.
+    """
+    k, is_free = X.shape[1], np.array(guess)
+    sums = cross_products(np.column_stack([np.ones(len(y)), X, y]), w)
+    sums = sums[1:, 1:] - np.outer(sums[0, 1:], sums[0, 1:]) / sums[0, 0] * int(fit_intercept)
+    gram, moment = sums[:k, :k] + decimals(ridge * np.eye(k)), sums[:k, k]
+    least = ZERO * np.array([abs(gram[j, j] * sums[k, k]).sqrt() for j in range(k)])
+    for _ in range(2 ** min(k + 1, 12)):
+        factor = gram_schmidt(np.where(np.outer(is_free, is_free), gram, Decimal(0)))[0]
+        coef = factor @ (moment @ factor) if factor.size else decimals(np.zeros(k))
+        is_wrong = np.where(is_free, coef < 0, moment - gram @ coef > least)
+        if not is_wrong.any():
+            return floats(coef)
+        is_free[np.argmax(is_wrong)] ^= True
+    raise AssertionError("The exact search did not end.")

@@ -14,7 +14,7 @@ import pytest
 import normeq
 from normeq import Status
 
-from .helpers import B, K, N, assert_close, problem, some_weights
+from .helpers import B, N, assert_close, problem, some_weights
 from .libraries import Library, host
 
 pytestmark = pytest.mark.essential
@@ -86,6 +86,24 @@ def leave_one_out(xp):
 
 
 @case()
+def masks(xp):
+    X, y = problem()
+    return Case(xp.fit(X, y, columns=np.array([[True, False], [True, True]])), X, y)
+
+
+@case()
+def non_negative(xp):
+    X, y = problem(targets=(3,))
+    return Case(xp.fit(X, y, positive=True), X, y)
+
+
+@case()
+def scan(xp):
+    X, y = problem(k=3)
+    return Case(xp.call(normeq.fit_scan, X[:, :2], y, X[:, 2]), X[:, :1], y)
+
+
+@case()
 def minimum_norm(xp):
     X, y = problem()
     X[:, 1] = 2 * X[:, 0]
@@ -132,7 +150,7 @@ def chunks(xp):
 def calls(case):
     """The arguments for each method of `Fit`. A word after its name marks a further call."""
     fit, X, y, weights, groups = case
-    terms = K + bool(np.any(host(fit.intercept)))
+    terms = fit.coef.shape[-1] + bool(np.any(np.nan_to_num(host(fit.intercept))))
     contrasts, values = np.array([[1.0, 2, -1], [0, 1, 1]])[:, -terms:], np.array([2.0, 0.5])
     by_group = {} if groups is None else {"groups": groups}
     return {

@@ -103,10 +103,26 @@ def sampled_places(case, is_inaccurate):
 
 
 def faults_of_fit(xp, expected):
+    case, plan = expected.case, expected.plan
+    is_accurate = expected.found("status") != Status.INACCURATE
+    if case.columns is not None:
+        is_on = np.broadcast_to(case.columns, (*case.shape[1:], plan.k))[expected.place[1:]]
+        narrow, others = expected.narrowed(is_on)
+        slope = np.nan if narrow.failure else 0
+        for name, values in others.items() if is_accurate else ():
+            want = {"coef": slope, "aliased": 0}.get(name, np.nan)
+            if not np.array_equal(values, np.full_like(values, want), equal_nan=True):
+                return [f"{name} is {values} for the columns that are off"]
+        return faults_of_fit(xp, narrow)
     if expected.failure:
         wanted = [checks.check_failure]
-    elif expected.found("status") != Status.INACCURATE:
-        wanted = [*checks.OF_EVERY_FIT, *checks.OF_INFERENCE * expected.plan.has_inference]
+    elif is_accurate and plan.solver == "positive":
+        return faults_of_non_negative(expected)
+    elif is_accurate:
+        wanted = checks.OF_ENTRY.get(plan.entry) or [
+            *checks.OF_EVERY_FIT,
+            *checks.OF_INFERENCE * plan.has_inference,
+        ]
     elif not expected.may_be_inaccurate:
         return [f"status is INACCURATE, at a condition number of {expected.exact.condition:.2g}"]
     elif (
@@ -117,8 +133,22 @@ def faults_of_fit(xp, expected):
         return ["status is INACCURATE for the window, but not for `fit` on its rows"]
     else:
         wanted = []
+    return faults_of(expected, [checks.check_counts, *wanted])
+
+
+def faults_of_non_negative(expected):
+    """It is the optimum, and in all else the plain fit of the columns whose slopes are positive."""
+    faults = faults_of(expected, [checks.check_counts, checks.check_optimum])
+    is_free = expected.found("coef") > 0
+    # A free column's slope may have rounded to 0, and then still counts in the rank.
+    if is_free.any() and is_free.sum() + expected.plan.fit_intercept == expected.found("rank"):
+        faults += faults_of(expected.narrowed(is_free, keeps_gaps=True)[0], checks.OF_EVERY_FIT)
+    return faults
+
+
+def faults_of(expected, wanted):
     faults = []
-    for check in (checks.check_counts, *wanted):
+    for check in wanted:
         try:
             with np.errstate(all="ignore"):
                 check(expected)
@@ -131,7 +161,7 @@ def is_accurate_alone(xp, expected):
     """Whether `fit` keeps the promise on a window's rows. JAX would compile for each length."""
     if xp.name == "jax":
         return False
-    plan = dataclasses.replace(expected.plan, entry="fit")
+    plan = dataclasses.replace(expected.plan, entry="fit", min_obs=None)
     if expected.keys is not None and not (np.diff(np.unique(expected.keys)) <= plan.lags).any():
         plan = dataclasses.replace(plan, lags=0)  # Alone, lags that pair no periods are refused.
     ridge = expected.case.ridge if plan.solver == "leave-one-out" else None

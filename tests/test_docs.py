@@ -10,6 +10,7 @@ import pytest
 
 import normeq._api.fit
 import normeq._api.lstsq
+import normeq._api.scan
 import normeq._api.streams
 import normeq._input.ridge
 
@@ -66,7 +67,14 @@ def test_the_plain_fit_of_the_guide_is_a_second_reference(xp):
 
 
 @pytest.mark.parametrize(
-    "module", [normeq._api.fit, normeq._api.lstsq, normeq._api.streams, normeq._input.ridge]
+    "module",
+    [
+        normeq._api.fit,
+        normeq._api.lstsq,
+        normeq._api.scan,
+        normeq._api.streams,
+        normeq._input.ridge,
+    ],
 )
 def test_docstrings(module):
     failed, attempted = doctest.testmod(module)

@@ -14,6 +14,7 @@ import normeq
 PACKAGE = Path(normeq.__file__).parent
 CORE = [f"_core.{n}" for n in ("arithmetic", "data", "moments", "solve", "inference", "models")]
 LAYERS = ["_backend", *CORE, "_input", "_result", "_api", "dask", "sklearn", "frame", "plot"]
+LAYERS += ["xarray"]
 SOURCES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path.read_text("utf-8")
     for path in PACKAGE.rglob("*.py")

@@ -83,8 +83,8 @@ class TestTheSuiteOfScikitLearn:
     @pytest.fixture(autouse=True)
     def _change_the_import(self, request, monkeypatch):
         name = request.node.originalname
-        if "positive" in name:
-            pytest.skip("positive=True is not supported yet.")
+        if name == "test_raises_value_error_if_positive_and_sparse":
+            pytest.skip("Here sparse input can have positive slopes too.")
         if name == "test_array_api_move_estimator_to":
             pytest.skip("It moves the attributes with a private helper of scikit-learn.")
         is_in_place = name == "test_inplace_data_preprocessing"
@@ -128,9 +128,16 @@ def test_a_bad_argument_is_named(name):
         LinearRegression(**{name: -0.5}).fit(*problem())
 
 
-def test_positive_is_refused():
-    with pytest.raises(NotImplementedError, match="positive=True"):
-        LinearRegression(positive=True).fit(*problem())
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_positive_slopes_are_scikit_learns(fit_intercept):
+    (X, y), w = problem(n=60, k=6, targets=(3,)), np.linspace(0.1, 2, 60)
+    options = {"fit_intercept": fit_intercept, "positive": True}
+    theirs = LinearRegression.__base__(**options).fit(X, y, w)
+    ours = LinearRegression(**options).fit(X[:25], y[:25], w[:25])
+    ours.partial_fit(X[25:], y[25:], w[25:])
+    assert 0 < np.count_nonzero(theirs.coef_) < theirs.coef_.size
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-11)
+    np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-11)
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])

@@ -1,5 +1,6 @@
 """One fit of a `Case`: what it should come to, and how far off the documents let it be."""
 
+import dataclasses
 import functools
 
 import numpy as np
@@ -42,6 +43,29 @@ class Expected:
         self.rows, self.X, self.y, self.w = (a[is_present] for a in (rows, X, y, w))
         self.keys = None if case.keys is None else case.keys[self.rows]
 
+    def narrowed(self, is_on, *, keeps_gaps=False):
+        """The same fit as if the design had only these columns, and the results for the others."""
+        plan, case = self.plan, self.case
+        is_term = np.r_[[True] * plan.fit_intercept, is_on].astype(bool)
+        own = dict.fromkeys(("coef", "aliased", "vif"), is_on)
+        own |= {name: is_term for name in self.results if name.startswith("infer.")}
+        results = {
+            name: a[..., own[name]] if name in own else a for name, a in self.results.items()
+        }
+        if "cov" in results:
+            results["cov"] = results["cov"][..., is_term, :][..., is_term]
+        X = np.where(np.isnan(case.X).any(axis=-1, keepdims=True) & keeps_gaps, np.nan, case.X)
+        case = dataclasses.replace(
+            case,
+            plan=dataclasses.replace(plan, k=int(is_on.sum()), min_obs=plan.least_rows),
+            X=X[..., is_on],
+            new_X=case.new_X[..., is_on],
+            contrasts=case.contrasts[:, is_term],
+            columns=None,
+        )
+        others = {name: self.found(name)[~own[name]] for name in own if name in self.results}
+        return Expected(case, self.place, results), others
+
     def found(self, name):
         return self.results[name][self.place].astype(float)
 
@@ -72,7 +96,13 @@ class Expected:
                 aliased=aliased,
             )
 
-        exact = solved(self.found("aliased") > 0)
+        # A scan and `lstsq` do not say which of the other columns are aliased.
+        claimed = np.zeros(self.plan.k, bool)
+        if "aliased" in self.results:
+            claimed[-len(self.found("aliased")) :] = self.found("aliased") > 0
+        exact = solved(claimed)
+        if self.plan.entry == "scan" and exact.rank > self.found("rank"):
+            return solved(np.r_[~claimed[:-1], claimed[-1]])
         # Minimum norm does not say which columns were aliased, only how many.
         if self.plan.solver == "minimum_norm" and exact.rank > self.found("rank"):
             return solved(np.ones(self.plan.k, bool))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from ._api.explain import Explanation, explain
 from ._api.fit import fit, fit_groups, fit_rolling
 from ._api.lstsq import LeastSquares, lstsq
+from ._api.scan import fit_scan
 from ._api.streams import Moments, fit_chunks, moments
 from ._core.arithmetic.status import Status
 from ._core.inference.estimates import Estimates, Interval
@@ -41,6 +42,7 @@ __all__ = [
     "fit_chunks",
     "fit_groups",
     "fit_rolling",
+    "fit_scan",
     "lstsq",
     "moments",
 ]
@@ -50,10 +52,11 @@ if TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any name
     from . import frame as frame
     from . import plot as plot
     from . import sklearn as sklearn
+    from . import xarray as xarray
 else:
 
     def __getattr__(name):
         """The optional modules, loaded on first use."""
-        if name not in ("dask", "frame", "plot", "sklearn"):
+        if name not in ("dask", "frame", "plot", "sklearn", "xarray"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return importlib.import_module(f".{name}", __name__)

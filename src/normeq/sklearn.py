@@ -47,7 +47,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         tol: The `rank_tol` of the fit, as a share of a column's norm about its mean.
             By default it is 1e-8, or 1e-4 if X is float32.
         n_jobs: It has no effect, as all targets share one factorisation.
-        positive: It must be False.
+        positive: Whether the slopes must be at least 0. `tol` then affects only `rank_`.
 
     Attributes:
         coef_: `(k,)`, or `(targets, k)` if y had two axes. It is float32 if X was.
@@ -138,11 +138,6 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
                 raise ValueError(f"{name} must be None or one number from 0 up, not {value!r}.")
         if self.n_jobs is not None and not isinstance(self.n_jobs, numbers.Integral):
             raise ValueError(f"n_jobs must be None or an integer, not {self.n_jobs!r}.")
-        if self.positive:
-            raise NotImplementedError(
-                "positive=True is not supported yet. For non-negative slopes, use "
-                "sklearn.linear_model.LinearRegression."
-            )
 
     def _read(self, X: Any, y: Any, *, reset: bool) -> tuple[Any, Array]:
         """X and y as floats. The first rows settle the type that the moments are kept in."""
@@ -175,11 +170,13 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         result = quiet_fit(total, model, self.ridge)
         if fitted_of(result).solution.design.aliased.any():
             result = quiet_fit(total, replace(model, minimum_norm=True), self.ridge)
+        self.rank_ = int(np.count_nonzero(~fitted_of(result).solution.design.aliased))
+        if self.positive:
+            result = quiet_fit(total, replace(model, positive=True, rank_tol=0.0), self.ridge)
 
         self.result_: Fit[np.ndarray[Any, np.dtype[Any]]] = result
         self.coef_ = np.array(result.coef, self._dtype)
         self.intercept_ = np.array(result.intercept, self._dtype)[()] if self.fit_intercept else 0.0
-        self.rank_ = int(np.count_nonzero(~fitted_of(result).solution.design.aliased))
         self._fitted_line = self.coef_.copy(), np.array(self.intercept_)
         self.__dict__.pop("singular_", None)
         warn_of(fitted_of(result).solution.status)

@@ -64,9 +64,9 @@ def test_one_pass_has_no_wide_reduction_and_no_loop_or_branch(shape):
 
 
 def branches(code):
-    """Those that are decided at run time. The choice of a platform has only one side left."""
-    sides = re.findall(r'^( *)\S+ = "stablehlo\.(?:case|if)"', code, re.MULTILINE)
-    return len(re.findall(r"^ *\}, \{$", code, re.MULTILINE)) if sides else 0
+    """Those that are decided at run time. JAX 0.10 also has some that return a platform's index."""
+    code = re.sub(r"(\(\{|\}, \{)\s+stablehlo\.return %c\w* : tensor<i32>.*\s+\}, \{", "", code)
+    return len(re.findall(r"^ *\}, \{$", code, re.MULTILINE))
 
 
 def test_a_cpu_has_the_forms_that_those_checks_look_for():

@@ -34,6 +34,16 @@ def test_a_fit_passes_in_and_out_of_jit_and_vmap(xp):
         jax.jit(normeq.Fit.check)(fit)
 
 
+def test_vmap_of_groups_in_float32_has_the_values_and_derivatives_of_a_loop(xp):
+    X, y = (xp.asarray(a.astype(np.float32)) for a in problem(B))
+
+    def loss(X, y):
+        return (normeq.fit_groups(X, y, np.arange(N) % 2, n_groups=2).coef ** 2).sum()
+
+    found = jax.jit(jax.grad(lambda X: jax.vmap(loss)(X, y).sum()))(X)
+    assert_close(found, np.stack(list(map(jax.jit(jax.grad(loss)), X, y))), 1e-5)
+
+
 def test_nested_vmaps_over_targets_and_ridges(xp):
     X, y = problem(targets=(B,))
     ridge = np.array([0.1, 5.0])
@@ -53,7 +63,7 @@ def test_under_vmap_and_grad_double_double_runs_only_when_needed(xp, monkeypatch
 
     monkeypatch.setattr(solver, "double_double_sums", spy)
     X, y = problem(B, n=N + 1)  # A shape that nothing else has compiled.
-    gradients = jax.jit(jax.vmap(jax.grad(lambda X, y: normeq.fit(X, y).coef[0])))
+    gradients = jax.jit(jax.vmap(jax.grad(lambda X, y: normeq.lstsq(X, y).solution[0])))
     jax.block_until_ready(xp.call(gradients, X, y))
     jax.effects_barrier()
     assert not calls
@@ -105,6 +115,7 @@ def test_a_tall_fit_sets_aside_no_copy_of_x(xp, k, weighted):
     assert program.memory_analysis().temp_size_in_bytes < X.size * X.dtype.itemsize / 2
 
 
+@pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="It cannot prune the state of a loop.")
 def test_results_that_are_not_read_are_not_stored():
     X, y = (jax.ShapeDtypeStruct(s, float) for s in ((100_000, 64, 4), (100_000, 64)))
     X, y = jax.eval_shape(lambda *a: a, X, y)  # In the widest type that there is.

@@ -70,6 +70,19 @@ def test_func_vmap_is_told_to_use_a_batch_and_func_grad_works(xp):
     assert_close((gradient * y).sum(), normeq.fit(X, y).coef.sum(), 1e-12)  # Linear in y.
 
 
+@pytest.mark.filterwarnings("ignore::normeq.FitWarning")
+def test_func_grad_is_backward_also_where_values_are_read(xp):
+    X, y = map(xp.asarray, problem())
+    X[:, 1] = X[:, 0]
+
+    def loss(y):
+        penalised, plain = normeq.fit(X, y, ridge=y[0] ** 2), normeq.fit(X, y)
+        return penalised.coef.sum() + plain.infer().lower[1]
+
+    tracked = y.clone().requires_grad_()
+    assert_close(torch.func.grad(loss)(y), torch.autograd.grad(loss(tracked), tracked)[0], 1e-12)
+
+
 def test_infer_dispatches_few_operations(xp):
     """On a GPU each one is a launch."""
     from torch.utils._python_dispatch import TorchDispatchMode

@@ -139,7 +139,8 @@ def test_fast_precision_compiles_no_other_method(xp):
     import jax
 
     def program(precision):
-        function = jax.jit(lambda X, y: normeq.fit(X, y, precision=precision).coef)
+        options = {"singular": "minimum_norm", "precision": precision}
+        function = jax.jit(lambda X, y: normeq.fit(X, y, **options).coef)
         return function.lower(*map(xp.asarray, problem())).as_text(debug_info=True)
 
     assert "by_elimination" in program("auto")

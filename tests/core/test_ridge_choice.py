@@ -10,6 +10,7 @@ from normeq import LeaveOneOut, PerFit, Status
 
 from ..helpers import B, K, N, assert_close, problem, some_weights
 from ..libraries import host
+from ..oracle import ExactFit
 
 CANDIDATES = np.array([0.25, 4, 64, 1024])
 
@@ -126,3 +127,19 @@ def test_a_frame_takes_a_ridge_for_each_group():
 def test_what_has_no_meaning_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call(*problem(targets=(3,)))
+
+
+@pytest.mark.parametrize("k", [9, 40])
+@pytest.mark.filterwarnings("ignore::normeq.FitWarning")
+def test_candidates_too_far_apart_for_one_spectrum_are_right_or_inaccurate(k):
+    flagged = 0
+    for seed in range(100, 110):
+        rng = np.random.default_rng(seed)
+        X, y = rng.normal(size=(6, k)) * 10.0 ** rng.uniform(-4, 4, k), rng.normal(size=6)
+        fit = normeq.fit(X, y, ridge=normeq.LeaveOneOut([1e-8, 1e10]))
+        exact = ExactFit(X, y, np.ones(6), ridge=float(fit.ridge))
+        _, room = exact.leverage()
+        mse = np.mean((exact.residuals / room) ** 2)
+        flagged += fit.status == normeq.Status.INACCURATE
+        assert fit.status == normeq.Status.INACCURATE or abs(fit.loo_mse / mse - 1) < 0.1
+    assert flagged or k > 9

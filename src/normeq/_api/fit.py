@@ -1,15 +1,17 @@
 """Fits of data in memory. Each reads its arguments, deals out the rows, and calls `_solve`."""
 
+import functools
 import math
 from typing import Any, Literal, Unpack
 
-from .._backend import Array, Backend, backend_of, nominal, not_for_torch_compile, replace, tree_map
+from .._backend import Array, Backend, backend_of, not_for_torch_compile, replace, tree_map
 from .._core.data.groups import Codes, grouped
-from .._core.data.problems import RowSource, broadcast
+from .._core.data.problems import RowSource
 from .._core.data.window_rows import WindowRows
 from .._core.inference.estimates import FittedModel
 from .._core.models.least_squares import least_squares, suits_dual
 from .._core.models.leave_one_out.choice import choose_ridge
+from .._core.models.non_negative import non_negative
 from .._core.models.ridges import ridge_regression
 from .._core.solve.casting import flag_lossy_cast
 from .._core.solve.solution import LinearModel
@@ -24,11 +26,12 @@ from .._input.limits import (
     result_bytes,
 )
 from .._input.options import Keywords, Options, read_options
-from .._input.ridge import LeaveOneOut, PerFit, against_fits, enlarged_targets, repeat_targets
+from .._input.per_fit import repeat_targets, with_added_axes
+from .._input.ridge import LeaveOneOut, PerFit
 from .._input.shapes import Data, read_data
 from .._result.fit import Fit, fitted_of
 from .._result.layout import Layout, with_target_axes
-from .._result.outcome import warn_of
+from .._result.outcome import about_constant_column, warn_of
 from .types import Input, Library
 
 
@@ -41,6 +44,9 @@ def fit(
     fit_intercept: bool = True,
     ridge: Input[Library] | PerFit | LeaveOneOut | None = None,
     missing: Literal["propagate", "drop"] = "propagate",
+    min_obs: int | None = None,
+    columns: Input[Library] | None = None,
+    positive: bool = False,
     singular: Literal["drop", "minimum_norm"] = "drop",
     rank_tol: float | None = None,
     cov: Covariance = "classical",
@@ -61,6 +67,10 @@ def fit(
             `PerFit` gives each fit its own penalty, and `LeaveOneOut` chooses one for each.
         missing: With "propagate", NaN fails its fit. With "drop", a row with NaN is absent, for
             that fit and target alone.
+        min_obs: A fit with fewer rows present is `TOO_FEW_ROWS`.
+        columns: Booleans that say which columns each fit has. They broadcast against `(*S, k)`, for
+            fits of shape `S`, and may enlarge it. A column that is off has a slope of 0.
+        positive: Whether the slopes must be at least 0. The intercept is free.
         singular: With "drop", a column that earlier ones explain is aliased and its slope is NaN.
             With "minimum_norm", the slopes are those of least norm among all that fit as well.
         rank_tol: Also alias a column whose unexplained norm is below this share of its norm.
@@ -85,6 +95,9 @@ def fit(
         fit_intercept=fit_intercept,
         ridge=ridge,
         missing=missing,
+        min_obs=min_obs,
+        columns=columns,
+        positive=positive,
         singular=singular,
         rank_tol=rank_tol,
         cov=cov,
@@ -95,25 +108,28 @@ def fit(
 
 def plain_fit(X: Any, y: Any, options: Options) -> Fit:
     """`fit`, with no warning."""
-    data = _read(X, y, options, has_dual=options.model.has_dual)
+    data = _read(X, y, options, has_dual=options.model.has_dual and options.columns is None)
     return _solve(X, y, data, data.rows.nonempty(data.xp), options, "plain")
 
 
 def _solve(X: Any, y: Any, data: Data, source: RowSource, options: Options, kind: str) -> Fit:
     """Solve the normal equations of every fit in `source`, and lay the result out as y is."""
-    xp, model, ridge = data.xp, data.model_for(options.model), None
-    if data.ridge is not None and not model.chooses_ridge:
-        ridge = against_fits(xp, data.ridge, source.shape[:-1], data.targets)
-        if kind != "plain" and nominal(ridge.shape[-2]) > 1 == source.shape[-2]:
-            raise ValueError("PerFit can add axes, but not more groups or windows than there are.")
-        source = tree_map(lambda a: a[(*[None] * (ridge.ndim - len(source.shape)), ...)], source)
+    xp, candidates = data.xp, data.per_fit.ridge
+    ridge, columns = data.per_fit.against(xp, source.shape[:-1], data.targets)
+    model = replace(data.model_for(options.model), columns=columns)
+    if ridge is not None or columns is not None:
+        source = _with_axes_of(xp, source, model, ridge, kind)
     check_result(_size(xp, source, model, ridge))
-    if data.ridge is None:
-        fitted = least_squares(xp, source, model)
+    if model.positive:
+        fitted = FittedModel(
+            replace(non_negative(xp, source, model, ridge), ridge=ridge), None, model
+        )
+    elif ridge is not None:
+        fitted = FittedModel(ridge_regression(xp, source, model, ridge), None, model)
+    elif candidates is not None:
+        fitted = FittedModel(choose_ridge(xp, source, model, candidates.values), None, model)
     else:
-        solver = choose_ridge if model.chooses_ridge else ridge_regression
-        solution = solver(xp, source, model, data.ridge.values if ridge is None else ridge)
-        fitted = FittedModel(solution, None, model)
+        fitted = least_squares(xp, source, model)
     if data.cast is not None:
         fitted = replace(fitted, solution=flag_lossy_cast(xp, fitted.solution, data.cast))
     names = column_names(y)
@@ -181,8 +197,6 @@ def fit_rolling(
     X: Input[Library],
     y: Input[Library],
     window: int | None,
-    *,
-    min_obs: int | None = None,
     **options: Unpack[Keywords],
 ) -> Fit[Library]:
     """Fit one regression to the window of rows that ends at each row.
@@ -192,9 +206,8 @@ def fit_rolling(
         y: `(*batch, n, *targets)`.
         window: Its length: fit `i` has rows `i - window + 1` to `i`. With None it expands from
             the first row.
-        min_obs: A window with fewer rows present is `TOO_FEW_ROWS`. By default it is `window`,
-            or the number of terms for an expanding window.
-        **options: Those of `fit`.
+        **options: Those of `fit`. By default `min_obs` is `window`, or the number of terms for an
+            expanding window.
 
     Returns:
         The fits, of shape `(*batch, n, *targets)`. Their methods pair row `i` with fit `i`.
@@ -204,6 +217,7 @@ def fit_rolling(
         >>> print(normeq.fit_rolling([0, 1, 2, 3], [0, 1, 3, 7], 3).coef.round(9).ravel())
         [nan nan 1.5 3. ]
     """
+    min_obs = options.pop("min_obs", None)
     return _with_warning(*rolling_fit(X, y, window, min_obs, read_options(**options)))
 
 
@@ -221,7 +235,7 @@ def rolling_fit(
     if not rows.n:
         raise ValueError("X has no rows, so there are no windows.")
     length, least = min(length, rows.n), min(least, rows.n + 1)  # More would change nothing.
-    if options.model.cov != "classical" or options.model.chooses_ridge:
+    if options.model.cov != "classical" or options.model.chooses_ridge or options.model.positive:
         check_robust_windows(rows.n, length)
     series = tree_map(lambda a: xp.expand_dims(a, axis=-3), rows)
     last = xp.reshape(xp.indices(rows.n, rows.x), (*[1] * (rows.x.ndim - 2), rows.n, 1))
@@ -230,20 +244,36 @@ def rolling_fit(
     return _solve(X, y, data, windows, options, "rolling"), is_due
 
 
+def _with_axes_of(
+    xp: Backend, source: RowSource, model: LinearModel, ridge: Array | None, kind: str
+) -> RowSource:
+    """The rows, with the axes that ridges and masks add to their fits, and each mask's own gaps."""
+    axes = model.columns.ndim - 1 if ridge is None else ridge.ndim  # type: ignore[union-attr]
+    source = with_added_axes(source, axes - len(source.shape))
+    if kind != "plain" and model.shape_with(source.shape, ridge)[-2] != source.shape[-2]:
+        raise ValueError(
+            "PerFit and columns can add axes, but not more groups or windows than there are."
+        )
+    return source if model.columns is None else source.with_gaps_in(xp, model.columns)
+
+
 def _with_warning(result: Fit, is_due: Array | None = None) -> Fit:
     """Warn of the fits that are not `OK`, among those that are due to be."""
-    status = fitted_of(result).solution.status
-    warn_of(status if is_due is None else backend_of(status).where(is_due, status, 0))
+    fitted = fitted_of(result)
+    status = fitted.solution.status
+    status = status if is_due is None else backend_of(status).where(is_due, status, 0)
+    warn_of(status, advice=functools.partial(about_constant_column, fitted))
     return result
 
 
 def _read(X: Any, y: Any, options: Options, *, has_dual: bool = False) -> Data:
-    """The data, with each row's cluster or period, and as many targets as its ridges make."""
-    data = read_data(X, y, options.weights, options.missing, ridge=options.ridge, has_dual=has_dual)
+    """The data, with each row's cluster or period, and as many targets as its options make."""
+    per_fit = {"ridge": options.ridge, "columns": options.columns}
+    data = read_data(X, y, options.weights, options.missing, has_dual=has_dual, **per_fit)
     rows = with_key(data.xp, data.rows, options.cov, X)
     if options.checks_time:
         check_time(data.xp, rows, options.cov)
-    if (targets := enlarged_targets(data.ridge, data.targets)) != data.targets:
+    if (targets := data.per_fit.enlarged(data.targets)) != data.targets:
         y, w = repeat_targets(data.xp, (rows.y, rows.w), -1, data.targets, targets)
         rows = replace(rows, y=data.xp.broadcast_to(y, (*y.shape[:-1], math.prod(targets))), w=w)
     return data._replace(rows=rows, targets=targets)
@@ -251,7 +281,8 @@ def _read(X: Any, y: Any, options: Options, *, has_dual: bool = False) -> Data:
 
 def _size(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None = None) -> int:
     """The bytes in the result."""
-    designs = rows.design_shape if ridge is None else broadcast(rows.design_shape, ridge.shape)
+    fits = model.shape_with(rows.shape, ridge)
+    designs = fits if model.positive else model.shape_with(rows.design_shape, ridge)
     order = rows.n if suits_dual(xp, rows, model) else rows.k
-    shapes, is_robust = (rows.shape_with(ridge), designs), model.cov != "classical"
-    return result_bytes(xp, rows.dtype, rows.k, *shapes, is_robust=is_robust, order=order)
+    is_robust = model.cov != "classical"
+    return result_bytes(xp, rows.dtype, rows.k, fits, designs, is_robust=is_robust, order=order)

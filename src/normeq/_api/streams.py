@@ -16,11 +16,11 @@ from .._backend import (
     record,
     register_records,
     static,
-    tree_map,
 )
 from .._core.arithmetic.rounding import PerColumn, by_column
-from .._core.data.problems import broadcast
+from .._core.arithmetic.status import Status
 from .._core.inference.estimates import FittedModel
+from .._core.models.non_negative import non_negative_of_moments
 from .._core.moments import sums as core
 from .._core.moments.merge import merged
 from .._core.solve.casting import Cast, flag_lossy_cast, merged_cast
@@ -30,12 +30,13 @@ from .._core.solve.streams import mergeable_moments, solve_merged
 from .._input.arrays import operands
 from .._input.labels import column_names, columns_differ
 from .._input.limits import check_result, result_bytes
-from .._input.options import Keywords, read_options
-from .._input.ridge import against_fits, enlarged_targets, read_ridge, repeat_targets, values_of
+from .._input.options import Keywords, Options, read_options
+from .._input.per_fit import PerFitOptions, read_columns, repeat_targets, with_added_axes
+from .._input.ridge import read_ridge, values_of
 from .._input.shapes import read_data
 from .._result.fit import Fit, fitted_of
 from .._result.layout import Layout, with_target_axes
-from .._result.outcome import warn_of
+from .._result.outcome import about_constant_column, warn_of
 from .types import Input, Library
 
 _QUIET_SECONDS = 2.0  # A stream that ends sooner shows no bar.
@@ -106,12 +107,22 @@ class Moments(Generic[A]):
         ridge: Any = None,
         singular: Literal["drop", "minimum_norm"] = "drop",
         rank_tol: float | None = None,
+        *,
+        min_obs: int | None = None,
+        columns: Any = None,
+        positive: bool = False,
     ) -> Fit[A]:
         """The fit of all the rows. The options are those of `normeq.fit`."""
         options = read_options(
-            fit_intercept=fit_intercept, ridge=ridge, singular=singular, rank_tol=rank_tol
+            fit_intercept=fit_intercept,
+            ridge=ridge,
+            singular=singular,
+            rank_tol=rank_tol,
+            min_obs=min_obs,
+            columns=columns,
+            positive=positive,
         )
-        return fit_moments(self, options.model, ridge)
+        return fit_moments(self, options)
 
     @property
     def _description(self) -> str:
@@ -122,26 +133,35 @@ class Moments(Generic[A]):
         return f"{shape=}{targets}, {columns=}, dtype={dtype}, missing={self._missing!r}"
 
 
-def fit_moments(total: Moments, model: LinearModel, ridge: Any) -> Fit:
+def fit_moments(total: Moments, options: Options) -> Fit:
     """`quiet_fit`, with a warning of the fits that are not `OK`."""
-    fit = quiet_fit(total, model, ridge)
-    warn_of(fitted_of(fit).solution.status, is_stream=True)
+    fit = quiet_fit(total, options.model, options.ridge, options.columns)
+    fitted = fitted_of(fit)
+    status = fitted.solution.status
+
+    def advice() -> str:
+        if backend_of(status).may_be_any(status == Status.INACCURATE):
+            return 'Chunks that were each healthy may need precision="extended" together.'
+        return about_constant_column(fitted)
+
+    warn_of(status, advice=advice)
     return fit
 
 
-def quiet_fit(total: Moments, model: LinearModel, ridge: Any) -> Fit:
+def quiet_fit(total: Moments, model: LinearModel, ridge: Any, columns: Any = None) -> Fit:
     """The fit of all the rows, with no warning of its status."""
     m, xp = total._core, backend_of(total._core.x_shift)
     model = replace(model, x_rounding=total._x_rounding, y_rounding=total._y_rounding)
     targets, target_names = total._targets, total._target_names
-    if ridge is not None:
-        refuse_leave_one_out(model)
-        m, ridge, targets = _with_ridge_axes(xp, m, ridge, targets)
+    if ridge is not None or columns is not None:
+        refuse_what_needs_rows(model, total._missing, columns)
+        m, model, ridge, targets = _with_more_fits(xp, m, model, ridge, columns, targets)
         target_names = target_names if targets == total._targets else None
-    solution = solve_merged(xp, m, replace(model, precision=total._precision), ridge)
+    solver = non_negative_of_moments if model.positive else solve_merged
+    solution = solver(xp, m, replace(model, precision=total._precision), ridge)
     if total._cast is not None:
         solution = flag_lossy_cast(xp, solution, total._cast)
-    solution = project_to_minimum_norm(xp, solution) if model.minimum_norm else solution
+    solution = project_to_minimum_norm(xp, solution, model) if model.minimum_norm else solution
     fitted = FittedModel(replace(solution, ridge=ridge), None, model)
     fitted = with_target_axes(xp, fitted, m.status.ndim - 1, targets)
     # A carry that is still being traced cannot tell whether it has met weights.
@@ -150,28 +170,44 @@ def quiet_fit(total: Moments, model: LinearModel, ridge: Any) -> Fit:
     return Fit(fitted, Layout(len(targets), "plain", total._missing, *names, has_weights))
 
 
-def refuse_leave_one_out(model: LinearModel) -> None:
-    """Refuse to choose a ridge where the rows are not at hand."""
+def refuse_what_needs_rows(model: LinearModel, missing: str, columns: Any) -> None:
+    """Refuse the options that moments cannot serve."""
     if model.chooses_ridge:
         raise ValueError(
             "LeaveOneOut needs the rows, and only their moments are kept here. Use normeq.fit, "
             "or fit a path of ridges and score it on rows that you hold out."
         )
+    if columns is not None and missing == "drop":
+        raise ValueError(
+            'With missing="drop", moments lack every row that has a gap in any column, even one '
+            "that columns turns off. Give the rows to leave out a weight of 0, or use normeq.fit."
+        )
 
 
-def _with_ridge_axes(
-    xp: Backend, m: core.CentredMoments, given: Any, targets: Shape
-) -> tuple[core.CentredMoments, Array, Shape]:
-    """The moments and the ridge with the axes of the fits that they make, and the targets."""
-    dtype, axes = m.x_shift.dtype, m.status.ndim
-    read = read_ridge(xp, given, operands(m.x_shift, ridge=values_of(given))[1]["ridge"], dtype)
-    enlarged = enlarged_targets(read, targets)
-    ridge = against_fits(xp, read, m.status.shape[:-1], enlarged)
+def _with_more_fits(
+    xp: Backend,
+    m: core.CentredMoments,
+    model: LinearModel,
+    ridge: Any,
+    columns: Any,
+    targets: Shape,
+) -> tuple[core.CentredMoments, LinearModel, Array, Shape]:
+    """The moments, the model and the ridge with the axes of the fits, and the targets' shape."""
+    dtype, axes, k = m.x_shift.dtype, m.status.ndim, m.x_shift.shape[-1]
+    given = {"ridge": values_of(ridge), "columns": columns}
+    _, read = operands(m.x_shift, **{name: a for name, a in given.items() if a is not None})
+    per_fit = PerFitOptions(
+        None if ridge is None else read_ridge(xp, ridge, read["ridge"], dtype),
+        None if columns is None else read_columns(xp, read["columns"], k),
+    )
+    enlarged = per_fit.enlarged(targets)
+    ridge, columns = per_fit.against(xp, m.status.shape[:-1], enlarged)
+    model = replace(model, columns=columns)
     m = repeat_targets(xp, m, axes - 1, targets, enlarged)
-    m = tree_map(lambda a: a[(*[None] * (ridge.ndim - axes), ...)], m)
-    fits, designs = (broadcast(a.shape, ridge.shape) for a in (m.status, m.count))
-    check_result(result_bytes(xp, dtype, m.x_shift.shape[-1], fits, designs))
-    return m, ridge, enlarged
+    m = with_added_axes(m, (columns.ndim - 1 if ridge is None else ridge.ndim) - axes)
+    fits, designs = (model.shape_with(a.shape, ridge) for a in (m.status, m.count))
+    check_result(result_bytes(xp, dtype, k, fits, designs))
+    return m, model, ridge, enlarged
 
 
 def sums_of(total: Moments) -> tuple[core.CentredMoments, PerColumn]:
@@ -250,7 +286,7 @@ def fit_chunks(
             "A robust cov needs a second pass, and a stream is read once. "
             "Use normeq.dask.fit, or normeq.fit if the data fits in memory."
         )
-    refuse_leave_one_out(checked.model)
+    refuse_what_needs_rows(checked.model, checked.missing, checked.columns)
     if checked.weights is not None:
         raise TypeError("Give each chunk its own weights, as (X, y, weights).")
     passed: Any = {name: options[name] for name in ("missing", "precision") if name in options}
@@ -268,4 +304,4 @@ def fit_chunks(
                 raise kind(f"Chunk {number}, counting from 0: {error}") from error
     if total is None:
         raise ValueError("There are no chunks. An iterator that has been read once is empty.")
-    return fit_moments(total, checked.model, checked.ridge)
+    return fit_moments(total, checked)

@@ -15,6 +15,8 @@ from .records import Array, Shape, T, tree_map
 Pick: TypeAlias = Callable[[Array], Array]
 """Takes some fits from an array whose leading axes index fits. An axis of size 1 is shared."""
 
+_LEAST_SET_ASIDE = 256  # To go on without fewer positions than this would save nothing.
+
 
 class Execution:
     """Plain loops in the calling thread."""
@@ -113,6 +115,28 @@ class Execution:
         source = xp.cumulative_sum(xp.astype(chosen, xp.default_dtype("integral", chosen)))
         values = xp.take(values, xp.clip(source - 1, min=0), axis=axis)
         return xp.where(xp.reshape(chosen, (-1,) + (1,) * (array.ndim - axis - 1)), values, array)
+
+    def iterate(
+        self, step: Callable[[T], T], is_done: Callable[[T], Array], state: T, most: int
+    ) -> T:
+        """Repeat a step, at most this often, until it is done for each position of the last axis.
+
+        The step must leave a position that is done as it is, and return new or unchanged arrays.
+        """
+        xp = self.xp
+        for taken in range(most):
+            is_going = ~is_done(state)
+            (going,) = xp.nonzero(is_going)
+            if not going.shape[0]:
+                break
+            if taken and 2 * going.shape[0] + _LEAST_SET_ASIDE < is_going.shape[0]:
+                some = tree_map(lambda a, at=going: xp.take(a, at, axis=a.ndim - 1), state)
+                some = self.iterate(step, is_done, some, most - taken)
+                return tree_map(
+                    lambda a, b, at=is_going: self.put(a, at, b, a.ndim - 1), state, some
+                )
+            state = step(state)
+        return state
 
     def fold_blocks(
         self, step: Callable[[Any, int, Any], T], add: Callable[[T, T], T], count: int, size: int

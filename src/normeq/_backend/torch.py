@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import array_api_compat.torch
+import numpy as np
 import torch
 from torch.autograd import forward_ad
 
@@ -31,7 +32,8 @@ class Torch(Backend):
         return expression - expression.detach() + value
 
     def to_numpy(self, array: Array) -> Array:
-        return array.numpy(force=True)
+        # Within `torch.func.grad`, a tensor is a wrapper that has no storage of its own.
+        return np.from_dlpack(torch.func.debug_unwrap(array.detach().resolve_neg().cpu()))
 
     def matvec(self, matrix: Array, vector: Array) -> Array:
         if matrix.shape[-1] > _SMALL_MATRIX:

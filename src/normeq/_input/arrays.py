@@ -61,7 +61,7 @@ class Operand(NamedTuple):
 def operands(like: Array | None = None, **given: Any) -> tuple[Backend, dict[str, Operand]]:
     """The arguments as arrays of one library. `like` is an array of the fit that they are for."""
     found = {name: operand_of(name, value) for name, value in given.items()}
-    paired = {name: value for name, value in given.items() if name != "ridge"}
+    paired = {name: value for name, value in given.items() if name not in ("ridge", "columns")}
     if paired:
         design = found[next(iter(paired))].values
         check_indexes(paired, design.ndim, () if like is None else design.shape)

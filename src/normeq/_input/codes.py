@@ -132,7 +132,7 @@ def read_groups(
     if count is None:
         if xp.is_traced(codes):
             raise TypeError(
-                "Give n_groups: the codes are being traced, so it cannot be read off them."
+                "Give n_groups: the fit is being traced, so it cannot be read off the codes."
             )
         count = max(int(xp.to_numpy(codes).max(initial=-1)) + 1, 0)
     as_column = xp.reshape(codes, (*[1] * (rows.x.ndim - 2), rows.n, 1))

@@ -128,7 +128,7 @@ def check_robust_windows(rows: int, window: int) -> None:
     visits = rows * window - window * (window - 1) // 2  # The first windows are short.
     if visits > MAX_WINDOW_ROWS:
         raise ValueError(
-            "A robust cov, like LeaveOneOut, visits each row of each window: "
+            "A robust cov, like LeaveOneOut and positive, visits each row of each window: "
             f"{visits:,} rows for this series, and the limit is {MAX_WINDOW_ROWS:,}. Use a shorter "
             "window, leave that option out, or call normeq.fit on the windows that you need."
         )

@@ -6,8 +6,10 @@ from typing import Any, Literal, NamedTuple, TypedDict
 import numpy as np
 
 from .._core.solve.solution import LinearModel
-from .covariance import Cluster, Covariance, NeweyWest
+from .covariance import Cluster, Covariance, NeweyWest, whole_number
 from .ridge import with_ridge
+
+_MOST_ROWS = 2**31 - 1  # The most that every library's integers can be compared with.
 
 
 class Keywords(TypedDict, total=False):
@@ -17,6 +19,9 @@ class Keywords(TypedDict, total=False):
     fit_intercept: bool
     ridge: Any
     missing: Literal["propagate", "drop"]
+    min_obs: int | None
+    columns: Any
+    positive: bool
     singular: Literal["drop", "minimum_norm"]
     rank_tol: float | None
     cov: Covariance
@@ -31,6 +36,7 @@ class Options(NamedTuple):
     weights: Any
     ridge: Any
     cov: Covariance
+    columns: Any = None
     checks_time: bool = True  # False for a part of an input whose times were checked as a whole.
 
 
@@ -40,6 +46,9 @@ def read_options(
     fit_intercept: Any = True,
     ridge: Any = None,
     missing: Any = "propagate",
+    min_obs: Any = None,
+    columns: Any = None,
+    positive: Any = False,
     singular: Any = "drop",
     rank_tol: Any = None,
     cov: Any = "classical",
@@ -52,23 +61,37 @@ def read_options(
             f"There is no option {next(iter(unknown))!r}. "
             f"The options are {', '.join(Keywords.__annotations__)}."
         )
-    if not isinstance(fit_intercept, bool | np.bool):
-        raise TypeError(f"fit_intercept must be True or False, not {fit_intercept!r}.")
+    for name, value in (("fit_intercept", fit_intercept), ("positive", positive)):
+        if not isinstance(value, bool | np.bool):
+            raise TypeError(f"{name} must be True or False, not {value!r}.")
     if rank_tol is not None and not 0 <= plain_number("rank_tol", rank_tol) < 1:
         raise ValueError(f"rank_tol is a share of a column's norm, from 0 up to 1, not {rank_tol}.")
     model = LinearModel(
         has_intercept=bool(fit_intercept),
         rank_tol=float(rank_tol or 0),
         minimum_norm=choice("singular", singular, "drop", "minimum_norm") != "drop",
+        positive=bool(positive),
+        min_obs=0 if min_obs is None else min(whole_number("min_obs", min_obs, 0), _MOST_ROWS),
         precision=choice("precision", precision, "auto", "fast", "extended"),
         cov=_kind_of(cov),
         lags=int(cov.lags) if isinstance(cov, NeweyWest) else 0,
         has_periods=isinstance(cov, NeweyWest) and cov.time is not None,
     )
     model = with_ridge(model, ridge)
+    if model.positive and (model.minimum_norm or model.rank_tol):
+        raise ValueError(
+            'positive=True drops no column beforehand, so it takes neither singular="minimum_norm" '
+            "nor rank_tol. For unique slopes, add a small ridge."
+        )
+    if model.chooses_ridge and (model.positive or columns is not None):
+        raise ValueError(
+            "LeaveOneOut scores every ridge from one factorisation of all the columns, so it takes "
+            "neither positive nor columns. Fit a path of ridges, and score it on rows held out."
+        )
     if model.cov != "classical":
         check_inference(model, "A robust cov")
-    return Options(model, choice("missing", missing, "propagate", "drop"), weights, ridge, cov)
+    missing = choice("missing", missing, "propagate", "drop")
+    return Options(model, missing, weights, ridge, cov, columns)
 
 
 def check_inference(model: LinearModel, subject: str = "Inference") -> None:
@@ -76,6 +99,11 @@ def check_inference(model: LinearModel, subject: str = "Inference") -> None:
     if model.has_ridge:
         raise ValueError(
             f"{subject} is not valid with a ridge, which biases the slopes. Fit without."
+        )
+    if model.positive:
+        raise ValueError(
+            f"{subject} is not valid with positive=True, as the bound biases the slopes. "
+            "Fit without."
         )
     if model.minimum_norm:
         raise ValueError(

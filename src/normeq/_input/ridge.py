@@ -1,11 +1,11 @@
-"""The choices for `ridge`, and how its values lie against the fits."""
+"""The choices for `ridge`."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import Array, Backend, DType, Shape, T, backend_of, record, replace, tree_map
+from .._backend import Array, Backend, DType, backend_of, record, replace, size_of
 from .._core.solve.solution import LinearModel
 from .arrays import Operand, operand_of
 from .limits import check_ridges
@@ -100,45 +100,5 @@ def read_ridge(xp: Backend, given: Any, operand: Operand, dtype: DType) -> Ridge
             "For a penalty for each fit, pass normeq.PerFit(values)."
         )
     if kind is not PerFit:
-        check_ridges(math.prod(values.shape))
+        check_ridges(size_of(values.shape))
     return Ridge(xp.astype(values, xp.float64 if values.dtype == xp.float64 else dtype), kind)
-
-
-def enlarged_targets(ridge: Ridge | None, targets: Shape) -> Shape:
-    """The shape of the targets, where a ridge for each fit makes several fits of one."""
-    if ridge is None or ridge.kind is not PerFit or not targets:
-        return targets
-    own = (*[1] * len(targets), *ridge.values.shape)[-len(targets) :]
-    return tuple(m if n == 1 else n for m, n in zip(own, targets, strict=True))
-
-
-def repeat_targets(xp: Backend, tree: T, axis: int, targets: Shape, enlarged: Shape) -> T:
-    """Arrays whose one axis of targets stands for `targets`, broadcast to `enlarged`."""
-    if targets == enlarged:
-        return tree
-
-    def repeated(a: Array) -> Array:
-        if a.shape[axis] != math.prod(targets):
-            return a
-        index = xp.broadcast_to(xp.reshape(xp.indices(a.shape[axis], a), targets), enlarged)
-        return xp.take(a, xp.reshape(index, (-1,)), axis=axis) if a.shape[axis] > 1 else a
-
-    return tree_map(repeated, tree)
-
-
-def against_fits(xp: Backend, ridge: Ridge, batch: Shape, targets: Shape) -> Array:
-    """The values with the axes of the fits, `(*added, *batch, targets)`, where each may be 1."""
-    values, shape = ridge.values, (*batch, *targets)
-    if ridge.kind is None:
-        return xp.reshape(values, (*values.shape, *[1] * (len(batch) + 1)))
-    own = (*[1] * (len(shape) - values.ndim), *values.shape)
-    if any(m != n and 1 not in (m, n) for m, n in zip(own[::-1], shape[::-1], strict=False)):
-        raise ValueError(
-            f"PerFit has shape {tuple(values.shape)}, which does not broadcast against the fits, "
-            f"of shape {shape}."
-        )
-    lead, of_targets = own[: len(own) - len(targets)], own[len(own) - len(targets) :]
-    if math.prod(of_targets) == 1:
-        return xp.reshape(values, (*lead, 1))
-    values = xp.broadcast_to(xp.reshape(values, own), (*lead, *targets))
-    return xp.reshape(values, (*lead, math.prod(targets)))

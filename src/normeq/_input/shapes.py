@@ -22,7 +22,8 @@ from .._core.solve.solution import LinearModel
 from .arrays import Operand, exact_below, float_type, operands, rounding
 from .labels import check_column_names
 from .limits import check_columns
-from .ridge import Ridge, read_ridge, values_of
+from .per_fit import PerFitOptions, read_columns
+from .ridge import read_ridge, values_of
 
 
 class Data(NamedTuple):
@@ -32,7 +33,7 @@ class Data(NamedTuple):
     rows: Rows
     targets: Shape
     cast: Cast | None
-    ridge: Ridge | None
+    per_fit: PerFitOptions
     x_rounding: PerColumn
     y_rounding: float
 
@@ -63,8 +64,9 @@ def read_data(
     weights: Any,
     missing: str,
     fitted: Expected | None = None,
-    ridge: Any = None,
     *,
+    ridge: Any = None,
+    columns: Any = None,
     has_dual: bool = False,
 ) -> Data:
     """Check X, y and the weights against each other, and give them the axes of `Rows`.
@@ -73,7 +75,7 @@ def read_data(
     """
     drop = missing == "drop"
     like = () if fitted is None else (fitted.like,)
-    optional = {"weights": weights, "ridge": values_of(ridge)}
+    optional = {"weights": weights, "ridge": values_of(ridge), "columns": columns}
     xp, given = operands(*like, X=X, y=y, **{n: a for n, a in optional.items() if a is not None})
     seen = {name: tuple(operand.values.shape) for name, operand in given.items()}
     x_shape = (
@@ -94,9 +96,11 @@ def read_data(
     if nominal(rows.design_shape[-1]) > max(rows.k, 1):
         rows = replace(rows, shares_x=not _could_overflow(xp, rows))
     ridge = None if ridge is None else read_ridge(xp, ridge, given["ridge"], dtype)
+    columns = None if columns is None else read_columns(xp, given["columns"], rows.k)
+    per_fit = PerFitOptions(ridge, columns)
     y_rounding = _over_targets(max, rounding(xp, y, dtype))
     cast = _cast(xp, x, y, w, dtype)
-    return Data(xp, rows, targets, cast, ridge, rounding(xp, x, dtype), y_rounding)
+    return Data(xp, rows, targets, cast, per_fit, rounding(xp, x, dtype), y_rounding)
 
 
 def read_new_rows(X: Any, fitted: Expected) -> tuple[Backend, Rows, PerColumn]:
@@ -238,9 +242,12 @@ def _weight_shape(seen: dict[str, Shape], x: Shape, y: Shape, targets: Shape) ->
     matches = rows[-1:] == (n,) and broadcasts(rows, x[:-1]) and broadcasts(rows, y[:-1])
     if not matches or rest not in ((), targets, (1,) * len(targets)):
         options = " or ".join(map(str, dict.fromkeys([(n,), x[:-1], seen["y"]])))
+        is_batch = len(x) == 2 and len(w) > 1 and w[-1] == n
+        advice = " For a fit with each row of weights, as in a bootstrap, pass X[None]." * is_batch
+        advice += " Pass y[None] too." * (is_batch and len(seen["y"]) > 1)
         raise ValueError(
             f"weights has shape {w}, but X has shape {seen['X']} and y has shape {seen['y']}. "
-            f"Give one weight for each row, in shape {options}."
+            f"Give one weight for each row, in shape {options}.{advice}"
         )
     return (*rows, math.prod(rest))
 

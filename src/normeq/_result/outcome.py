@@ -3,11 +3,13 @@
 import sys
 import traceback
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 
 from .._backend import Array, backend_of
-from .._core.arithmetic.status import Status
+from .._core.arithmetic.status import Status, has_failed
+from .._core.inference.estimates import FittedModel
 
 ADVICE = {
     Status.RANK_DEFICIENT: "some columns repeat earlier ones and have NaN slopes; see fit.aliased",
@@ -34,14 +36,32 @@ class FitError(ValueError):
     """Raised by `Fit.check` when a fit's status is not `OK`."""
 
 
-def warn_of(status: Array, *, is_stream: bool = False, result: str = "fit") -> None:
-    """Give one warning for all the fits that are not `OK`, unless they are being traced."""
+def warn_of(status: Array, *, advice: Callable[[], str] = str, result: str = "fit") -> None:
+    """Give one warning for all the fits that are not `OK`, unless they are being traced.
+
+    `advice` gives any further sentence.
+    """
     xp = backend_of(status)
     if not xp.is_traced(status) and xp.may_be_any(status):
-        message = _report(status, result)
-        if is_stream and xp.may_be_any(status == Status.INACCURATE):
-            message += ' Chunks that were each healthy may need precision="extended" together.'
+        message = f"{_report(status, result)} {advice()}".rstrip()
         warnings.warn(message, FitWarning, stacklevel=_level_of_caller())
+
+
+def about_constant_column(fitted: FittedModel) -> str:
+    """Advice for a design that was given a constant column beside its intercept."""
+    s, model = fitted.solution, fitted.model
+    if not model.has_intercept or model.has_every_slope:
+        return ""
+    xp, design = backend_of(s.coef), s.design
+    is_constant = model.dependent(design.aliased) & (design.spread == 0) & (design.shift != 0)
+    is_constant = xp.to_numpy(is_constant | has_failed(s.status)[..., None])
+    found = np.flatnonzero(is_constant.all(axis=tuple(range(s.status.ndim))))
+    if not found.size or xp.all(has_failed(s.status)):
+        return ""
+    return (
+        f"Column {found[0]} of X is constant, and the fit has an intercept already. "
+        "Leave the column out, or pass fit_intercept=False."
+    )
 
 
 def _level_of_caller() -> int:

@@ -79,6 +79,11 @@ def _read(
     fitted: FittedModel, layout: Layout, data: tuple[Any, ...], groups: Any, needs_matrices: bool
 ) -> tuple[Backend, FittedModel, Rows, Codes | None]:
     """The rows, checked against the fit, and as much of the fit as is needed for them."""
+    if fitted.solution.design.other_terms is not None:
+        raise TypeError(
+            "A scan keeps only each column's own slope, so it cannot predict. Use normeq.fit on "
+            "the controls and the columns that you need."
+        )
     if (groups is None) == (layout.kind == "groups"):
         raise TypeError(
             "This fit has groups: pass groups=, with each row's code, or select() one fit."
@@ -102,7 +107,9 @@ def _read(
     own = backend_of(coef)
     if not needs_matrices:  # A fit of minimum norm has a slope for every column.
         s, model = fitted.solution, fitted.model
-        may_be_aliased = not model.minimum_norm and own.may_be_any(s.design.aliased)
+        may_be_aliased = not model.has_every_slope and own.may_be_any(
+            model.dependent(s.design.aliased)
+        )
         fitted = FittedModel(lines_alone(s, may_be_aliased=may_be_aliased), None, model)
     if fitted.solution.design.factor is not None:
         # A relation among columns holds only as closely as the coarser of the two was stored.
@@ -126,6 +133,7 @@ def _paired(
 ) -> Results:
     """The formula for each row under the fit of its group, that of its window, or every fit."""
     fitted, targets = _aligned(xp, fitted, layout, rows)
+    rows = _with_own_gaps(xp, fitted, layout, rows, codes)
     if codes is not None:
         found = _by_group(xp, formula, fitted, rows, codes)
     elif layout.kind == "rolling":
@@ -171,13 +179,26 @@ def _scored(
     xp: Backend, fitted: FittedModel, layout: Layout, rows: Rows, codes: Codes | None
 ) -> Score:
     fitted, targets = _aligned(xp, fitted, layout, rows)
-    table = rows.nonempty(xp)
+    table = _with_own_gaps(xp, fitted, layout, rows, codes).nonempty(xp)
     if codes is not None and not rows.n:  # The row that stands in for none needs a group.
         zero = xp.zeros((1,), dtype=codes.values.dtype, device=xp.device(codes.values))
         codes = replace(codes, values=zero)
     source = table if codes is None else grouped(xp, table, codes)
     found = score(xp, mask_failed_fits(xp, fitted.solution), fitted.model, source)
     return Score(*(xp.reshape(a, (*a.shape[:-1], *targets)) for a in found))
+
+
+def _with_own_gaps(
+    xp: Backend, fitted: FittedModel, layout: Layout, rows: Rows, codes: Codes | None
+) -> Rows:
+    """The rows, of which NaN in a column that is off makes none absent."""
+    columns = fitted.model.columns
+    if columns is None or layout.kind == "plain" or not rows.may_have_gaps_in_x(xp):
+        return rows if columns is None else rows.with_gaps_in(xp, columns)
+    if codes is not None and columns.shape[-3] > 1:  # Each row has the mask of its group.
+        columns = xp.take(columns, xp.clip(codes.values, 0, codes.count - 1), axis=-3)
+    alone = tree_map(lambda a: a[..., None, :], rows).with_gaps_in(xp, columns)
+    return tree_map(lambda a: a[..., 0, :], alone)
 
 
 def _aligned(

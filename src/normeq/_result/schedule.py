@@ -76,7 +76,7 @@ def _tiled(formula: Statistic) -> Callable[..., Array]:
         axis = shape.index(max(shape))
         tile = (*shape[:axis], math.ceil(shape[axis] * most / math.prod(shape)), *shape[axis + 1 :])
         return xp.execution.map_fits(
-            lambda pick: formula(xp, tree_map(pick, fit.solution), fit.model), shape, tile
+            lambda pick: formula(xp, *tree_map(pick, (fit.solution, fit.model))), shape, tile
         )
 
     return run
@@ -127,7 +127,9 @@ def apply_to_rows(
 
     def of_rows(some: Rows, fits: FittedModel) -> Results:
         fits = in_type(xp, fits, s.coef.dtype, rows.dtype)
-        return tuple(formula.function(xp, fits, some.block(xp, 0, 1, some.n), *formula.args))
+        block = some.block(xp, 0, 1, some.n)
+        block = replace(block, x=fits.model.selected(xp, block.x))
+        return tuple(formula.function(xp, fits, block, *formula.args))
 
     def of_tile(xp: Backend, per_row: tuple[Array, ...], fits: FittedModel) -> Results:
         x, y, w = per_row

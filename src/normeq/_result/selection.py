@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend, Shape, backend_of, tree_map
+from .._backend import Array, Backend, Shape, backend_of, is_symbolic, tree_map
 from .._core.inference.estimates import FittedModel
 from .layout import Layout
 
@@ -14,6 +14,8 @@ from .layout import Layout
 def select(fitted: FittedModel, layout: Layout, index: Any) -> tuple[FittedModel, Layout]:
     """The fits at an index of their shape, and their layout."""
     xp, shape = backend_of(fitted.solution.coef), tuple(fitted.solution.status.shape)
+    if is_symbolic(shape):
+        raise TypeError("select needs to know the number of fits. Index a member, such as coef.")
     parts = tuple(_as_part(xp, part) for part in (index if isinstance(index, tuple) else (index,)))
     stand_ins = tuple(np.zeros(p.shape, int) if xp.is_traced(p) else p for p in parts)
     try:

@@ -42,7 +42,7 @@ def _of_one(fit: FittedModel, terms: list[str]) -> Iterator[str | Table]:
         yield f"{status.name}: {ADVICE[status]}."
         return
     aliased = [False] * model.has_intercept + _statistic(statistics.aliased, fit).ravel().tolist()
-    r2 = number(value(statistics.r2), 4) + ("" if model.has_intercept else " (uncentred)")
+    r2 = number(value(statistics.r2), 4) + ("" if model.is_centred else " (uncentred)")
     lines = [f"R-squared: {r2}"]
     if not model.has_inference:
         rows = zip(terms, map(number, estimates(fit).ravel()), strict=True)
@@ -114,6 +114,8 @@ def _is_perfect(xp: Backend, fitted: FittedModel) -> Array:
 
 def _title(fit: FittedModel) -> str:
     model = fit.model
+    if model.positive:
+        return f"{'Ridge regression' if model.has_ridge else 'Least squares'}, slopes of at least 0"
     if not model.has_inference:
         return "Ridge regression" if model.has_ridge else "Least squares, slopes of minimum norm"
     errors = {"cluster": "clustered", "Newey-West": f"Newey-West ({model.lags} lags)"}

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from .._api.streams import Moments, fit_moments, moments, refuse_leave_one_out
+from .._api.streams import Moments, fit_moments, moments, refuse_what_needs_rows
 from .._backend import NUMPY, Backend
 from .._core.data.passes import SUM
 from .._core.data.rows import Rows
@@ -52,14 +52,16 @@ def fit(X: Any, y: Any, **options: Unpack[Keywords]) -> Fit[np.ndarray[Any, np.d
         A `Fit` of NumPy arrays.
     """
     checked = read_options(**options)
-    refuse_leave_one_out(checked.model)
+    refuse_what_needs_rows(checked.model, checked.missing, checked.columns)
+    if checked.columns is not None and checked.model.cov != "classical":
+        raise ValueError("With dask, a robust cov takes no columns. Select those of X itself.")
     if X is None or y is None:
         raise TypeError(f"{'X' if X is None else 'y'} is None, where an array is needed.")
     key, key_name = key_of(checked.cov), "codes" if isinstance(checked.cov, Cluster) else "time"
     if key is not None:
         _check_key(key_name, key)
     over_chunks = mapper({"X": X, "y": y, "weights": checked.weights, key_name: key})
-    light = checked._replace(weights=None, ridge=None, cov=keyed(checked.cov, None))
+    light = checked._replace(weights=None, ridge=None, columns=None, cov=keyed(checked.cov, None))
 
     def total(function: Callable[..., Any], combine: Callable[[Any, Any], Any], *args: Any) -> Any:
         parts = over_chunks(functools.partial(function, light, *args))
@@ -68,7 +70,7 @@ def fit(X: Any, y: Any, **options: Unpack[Keywords]) -> Fit[np.ndarray[Any, np.d
             parts = [merge(combine, parts[i : i + _FAN_IN]) for i in range(0, len(parts), _FAN_IN)]
         return parts[0].compute()
 
-    result = fit_moments(total(_moments, operator.add), checked.model, checked.ridge)
+    result = fit_moments(total(_moments, operator.add), checked)
     result = with_names(result, column_names(X), column_names(y))
     if checked.model.cov == "classical":
         return result

@@ -54,16 +54,17 @@ def fit(
         window: The number of rows in a rolling window, or "expanding".
         order_by: The column that orders the rows, for `window` and for `lag`. By default the frame
             does.
-        min_obs: With `window`, as in `normeq.fit_rolling`.
+        min_obs: A fit with fewer rows is `TOO_FEW_ROWS`. With `window` it defaults to that.
         **options: Those of `normeq.fit`. `Cluster` and `NeweyWest` take the name of a column.
     """
+    options |= {} if window is not None else {"min_obs": min_obs}
     checked, table = read_options(**{"missing": "drop", **options}), Columns(data)
     if np.ndim(checked.ridge):
         raise ValueError(
             "A frame takes one ridge at a time. For a path, pass arrays to normeq.fit."
         )
-    if window is None and min_obs is not None:
-        raise TypeError("min_obs is for rolling fits; give window too.")
+    if checked.columns is not None:
+        raise TypeError("A frame's columns are chosen by its formula. For masks, pass arrays.")
     by, key = _as_list(by), key_of(checked.cov)
     others = [name for name in (*by, weights, order_by, key) if name is not None]
     response, predictors = _sides(table, formula, y, x, others, checked.model.has_intercept)

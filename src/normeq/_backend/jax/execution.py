@@ -116,6 +116,14 @@ class JaxExecution(Execution):
         start = upcoming(chosen.astype(jnp.float32), old)
         return self._while(lambda state: state[0][state[1][0]] > 0, step, start)[2]
 
+    def iterate(
+        self, step: Callable[[T], T], is_done: Callable[[T], Array], state: T, most: int
+    ) -> T:
+        def goes_on(counted: tuple[Array, T]) -> Array:
+            return (counted[0] < most) & ~jnp.all(is_done(counted[1]))
+
+        return self._while(goes_on, lambda c: (c[0] + 1, step(c[1])), (jnp.int32(0), state))[1]
+
     def fold_blocks(
         self, step: Callable[[Any, int, Any], T], add: Callable[[T, T], T], count: int, size: int
     ) -> T:

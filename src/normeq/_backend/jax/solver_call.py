@@ -35,9 +35,9 @@ class Solver:
         call = _Call(self, xp, arguments, traced.jaxpr, traced.consts, kept, jax.enable_x64.value)
         return jax.tree.unflatten(jax.tree.structure(shapes), _solve.bind(*arrays, call=call))
 
-    def with_derivatives(self, xp: Any, value: Callable[..., T], *args: Any) -> T:
-        """The result of `value`, which is not differentiated, with the derivatives of `smooth`."""
-        result = value(xp, *lax.stop_gradient(args))
+    def with_derivatives(self, xp: Any, *args: Any) -> Any:
+        """The result, which is not itself differentiated, with the derivatives of `smooth`."""
+        result = self(xp, *lax.stop_gradient(args))
         return jax.tree.map(with_value, self.smooth(xp, result, *args), result)
 
 
@@ -70,7 +70,7 @@ class _Call:
 
 def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, call: _Call) -> Any:
     moving = {i: t for i, t in enumerate(tangents) if not isinstance(t, ad.Zero)}
-    smooth = functools.partial(call.solver.with_derivatives, call.xp, call.solver)
+    smooth = functools.partial(call.solver.with_derivatives, call.xp)
 
     def function(moved: dict[int, Array]) -> list[Array]:
         return call.again(smooth, *(moved.get(i, a) for i, a in enumerate(primals)))
@@ -83,15 +83,17 @@ def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, call: _Call) -> A
 
 
 def _batched(arrays: Sequence[Array], axes: Sequence[int | None], *, call: _Call) -> Any:
-    """One call with a leading axis, if the solver takes one. Its branches then stay branches."""
-    solver, pairs = call.solver, list(zip(arrays, axes, strict=True))
+    """One call with a leading axis, or else a loop. Either way its branches stay branches."""
+    solve, pairs = functools.partial(call.solver, call.xp), list(zip(arrays, axes, strict=True))
+    moved = {i: jnp.moveaxis(a, axis, 0) for i, (a, axis) in enumerate(pairs) if axis is not None}
+
+    def of_member(member: dict[int, Array]) -> list[Array]:
+        return call.again(solve, *(member.get(i, a) for i, a in enumerate(arrays)))
+
     with call.settings():
-        if not solver.batches:
-            each = functools.partial(solver.with_derivatives, call.xp, solver.value)
-            results = jax.vmap(functools.partial(call.again, each), tuple(axes))(*arrays)
-            return results, [0] * len(results)
-        moved = (a[None] if axis is None else jnp.moveaxis(a, axis, 0) for a, axis in pairs)
-        results = call.again(functools.partial(solver, call.xp), *moved)
+        if not call.solver.batches:
+            return lax.map(of_member, moved), [0] * len(call.kept)
+        results = call.again(solve, *(moved.get(i, a[None]) for i, a in enumerate(arrays)))
     size = next(a.shape[axis] for a, axis in pairs if axis is not None)
     axes = [0 if a.shape[0] == size else None for a in results]
     return [a[0] if axis is None else a for a, axis in zip(results, axes, strict=True)], axes

@@ -69,6 +69,18 @@ class Groups(RowSource):
     def lots(self, xp: Backend) -> tuple[int, int]:
         return len(self.shape) - 2, self.shape[-2]
 
+    def with_gaps_in(self, xp: Backend, columns: Array) -> Self:
+        if not self.tiles.may_have_gaps_in_x(xp):
+            return self
+        if math.prod(columns.shape[:-3]) > 1:
+            raise ValueError(
+                'With missing="drop" and gaps in X, each mask of columns has rows of its own, so '
+                "fit_groups takes one mask for each group and target. Drop those rows first."
+            )
+        if columns.shape[-3] > 1:
+            columns = xp.take(columns, self._runs(xp).owner, axis=-3)
+        return replace(self, tiles=self.tiles.with_gaps_in(xp, columns))
+
     def read_as(self, dtype: DType) -> Self:
         return replace(self, tiles=self.tiles.read_as(dtype))
 

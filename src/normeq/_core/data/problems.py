@@ -44,6 +44,9 @@ class Problems(abc.ABC):
 
     dtype: DType
 
+    takes_batch_axes = True
+    """Whether one more leading axis on every array gives more fits, as `jax.vmap` would like."""
+
     @property
     @abc.abstractmethod
     def n(self) -> int:
@@ -128,9 +131,6 @@ class Problems(abc.ABC):
 class RowSource(Problems):
     """Data whose rows can be gone through, fit by fit."""
 
-    takes_batch_axes = True
-    """Whether one more leading axis on every array gives more fits, as `jax.vmap` would like."""
-
     @property
     @abc.abstractmethod
     def is_weighted(self) -> bool:
@@ -143,6 +143,10 @@ class RowSource(Problems):
     def shared_origin(self, xp: Backend, x: Array) -> Array:
         """The origin of each design, or one for all if they are weightings of the same rows."""
         return x
+
+    @abc.abstractmethod
+    def with_gaps_in(self, xp: Backend, columns: Array) -> Self:
+        """The same rows, where NaN makes a row absent only in these columns, `(*fits, k)`."""
 
     @abc.abstractmethod
     def read_as(self, dtype: DType) -> Self:

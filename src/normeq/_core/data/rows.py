@@ -11,6 +11,7 @@ from ..._backend import (
     Pick,
     Shape,
     all_fits,
+    is_symbolic,
     nominal,
     record,
     replace,
@@ -86,6 +87,22 @@ class Rows(RowSource):
         w = replace(self, x=x).block(xp, 0, 1, self.n, SEARCH).w
         return replace(self, w=w.mT, drop_x=False, drop_y=False)  # type: ignore[union-attr]
 
+    def may_have_gaps_in_x(self, xp: Backend) -> bool:
+        """Whether NaN in X may make a row absent."""
+        is_float = (
+            self.drop_x and size_of(self.x.shape) and xp.isdtype(self.x.dtype, "real floating")
+        )
+        return bool(is_float) and xp.may_be_any(xp.isnan(xp.max(xp.constant(self.x))))
+
+    def with_gaps_in(self, xp: Backend, columns: Array) -> Self:
+        if not self.may_have_gaps_in_x(xp):
+            return self
+        gaps, counted = (xp.astype(a, xp.float32) for a in (xp.isnan(self.x), columns.mT))
+        w = gaps @ counted == 0
+        if self.w is not None:
+            w = xp.where(w & (self.w == self.w), self.w, xp.zeros_like(self.w))
+        return replace(self, w=w, drop_x=False, shares_x=False)
+
     def middle_row(self, xp: Backend) -> tuple[Array, Array] | None:
         if self.is_weighted:
             return None
@@ -98,7 +115,7 @@ class Rows(RowSource):
         return _middle_row(xp, self.x, self.dtype)[..., None, :] if self.shares_x else x
 
     def read_as(self, dtype: DType) -> Self:
-        return replace(self, dtype=dtype)
+        return replace(self, dtype=dtype, shares_x=False)  # A shared origin would cost digits.
 
     def solved_after_summing(self, xp: Backend) -> float:
         fits = self.fits_in(xp.tuning.summed_elements, self.n)
@@ -159,6 +176,39 @@ class Rows(RowSource):
 
     def accumulate(
         self, xp: Backend, blocking: Blocking, summand: Summand, *per_fit: Any, how: Reduction = SUM
+    ) -> tuple[Any, ...]:
+        if blocking.copies and not blocking.only_products:
+            shape = self.shape_with(per_fit)
+            if size_of(shape) > size_of(self.shape):
+                return self._accumulate_for_each(xp, blocking, summand, per_fit, how, shape)
+        return self._accumulate(xp, blocking, summand, per_fit, how)
+
+    def _accumulate_for_each(
+        self,
+        xp: Backend,
+        blocking: Blocking,
+        summand: Summand,
+        per_fit: Any,
+        how: Reduction,
+        shape: Shape,
+    ) -> tuple[Any, ...]:
+        """`accumulate`, where ridges or masks make many fits of the same rows, each with a copy."""
+        length = min(blocking.rows(xp, self.n, self.k, self.dtype), self.n)
+        room = max(xp.tuning.working_elements / (blocking.copies * length * (self.k + 1)), 2)
+        axis = max(
+            range(len(shape)), key=lambda i: nominal(shape[i]) / max(nominal(self.shape[i]), 1)
+        )
+        extent = shape[axis] if is_symbolic(shape) else min(shape[axis], int(room))
+        tile = (*shape[:axis], extent, *shape[axis + 1 :])
+        each = blocking._replace(copies=blocking.copies * size_of(tile) / size_of(self.shape))
+
+        def of_tile(pick: Pick) -> tuple[Any, ...]:
+            return self._accumulate(xp, each, summand, tree_map(pick, per_fit), how)
+
+        return xp.execution.map_fits(of_tile, shape, tile)
+
+    def _accumulate(
+        self, xp: Backend, blocking: Blocking, summand: Summand, per_fit: Any, how: Reduction
     ) -> tuple[Any, ...]:
         size, most = self.entries * blocking.copies, blocking.rows(xp, self.n, self.k, self.dtype)
         is_one_block = self.n <= most

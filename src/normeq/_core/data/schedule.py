@@ -3,11 +3,12 @@
 import functools
 import math
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 from ..._backend import Array, Backend, Pick, Shape, T, all_fits, leaves, nominal, size_of, tree_map
 from .passes import LITTLE_DATA, TINY_DATA
-from .problems import Problems, RowSource, broadcast
+from .problems import Problems, RowSource
 
 # `python -m benchmarks.tuning` varies each of these.
 _FEW_COLUMNS = 16
@@ -27,12 +28,11 @@ def tile_by_tile(
         @functools.wraps(solver)
         def tiled(xp: Backend, problems: Problems, model: Any, ridge: Array | None) -> T:
             own, designs = problems.shape, problems.design_shape
-            shape = own if ridge is None else broadcast(own, ridge.shape)
-            if size_of(shape) == 1:
+            shape, factors = (model.shape_with(a, ridge) for a in (own, designs))
+            if size_of(shape) <= 1:
                 return solver(xp, problems, model, ridge)
             order, length = (problems.n, problems.k) if is_dual else (problems.k, problems.n)
-            factors = designs if ridge is None else broadcast(designs, ridge.shape)
-            entries = max(size_of(shape), 1) * (problems.k + 2) + size_of(factors) * order**2
+            entries = size_of(shape) * (problems.k + 2) + size_of(factors) * order**2
             # Each tile sums its designs again, which must not be most of the work.
             least = 8 * order + 4 if factors[-1] == designs[-1] else length / max(order, 1)
 
@@ -43,7 +43,7 @@ def tile_by_tile(
 
             def in_tiles(xp: Backend) -> T:
                 def of_tile(pick: Pick) -> T:
-                    return solver(xp, problems.take(pick), model, tree_map(pick, ridge))
+                    return solver(xp, problems.take(pick), *tree_map(pick, (model, ridge)))
 
                 return xp.execution.map_fits(of_tile, shape, tile_for(xp))
 
@@ -121,6 +121,8 @@ def recompute_flagged(
         return function(xp, problems, old, *per_fit)
     axis, size = problems.lots(xp)
     is_one_lot = is_one_lot or size == problems.shape[axis]
+    if is_one_lot:  # Ridges or masks may make more fits along another axis.
+        axis = max(range(flags.ndim), key=lambda i: (_is_added(problems, flags, i), i == axis))
 
     def in_lots(xp: Backend) -> T:
         def of_lot(pick: Pick, before: T) -> T:
@@ -131,6 +133,16 @@ def recompute_flagged(
         return xp.execution.recompute(flags, of_lot, old, axis, size)
 
     return in_lots(xp) if is_one_lot else xp.execution.on_platform(in_lots)
+
+
+def _is_added(problems: Problems, flags: Array, axis: int) -> bool:
+    """Whether the fits along an axis have the same rows, and outnumber those that have not."""
+    return problems.shape[axis] == 1 and nominal(flags.shape[axis]) > size_of(problems.shape)
+
+
+def until_done(xp: Backend, step: Callable[[Backend, T], T], state: T, most: int) -> T:
+    """Repeat `step` until `state.is_done`, which like every array has the fits on its last axis."""
+    return xp.execution.iterate(functools.partial(step, xp), attrgetter("is_done"), state, most)
 
 
 def only_if(xp: Backend, flags: Array, compute: Callable[[], T], otherwise: T) -> T:
@@ -149,7 +161,7 @@ def only_rows(xp: Backend, flags: Array, compute: Callable[[Pick], Array], old: 
 
 
 def with_derivatives(
-    xp: Backend, value: Callable[..., T], smooth: Callable[..., T], rows: RowSource, *args: Any
+    xp: Backend, value: Callable[..., T], smooth: Callable[..., T], rows: Problems, *args: Any
 ) -> T:
     """`value(xp, rows, *args)`, with the derivatives of `smooth(xp, that value, rows, *args)`."""
     return xp.execution.differentiable(value, smooth, rows, *args, batches=rows.takes_batch_axes)

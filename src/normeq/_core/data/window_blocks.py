@@ -105,7 +105,8 @@ def in_blocks(xp: Backend, windows: WindowRows, a: Array, start: int = 0) -> Arr
 
 def per_block(xp: Backend, windows: WindowRows, a: Array) -> Array:
     """A value for each window, or one that they share, with the axes of the blocks."""
-    return xp.expand_dims(a, axis=-2) if a.shape[-2] == 1 else in_blocks(xp, windows, a)
+    axis = len(windows.shape) - 2
+    return xp.expand_dims(a, axis=axis) if a.shape[axis] == 1 else in_blocks(xp, windows, a)
 
 
 def series_in_blocks(xp: Backend, windows: WindowRows, series: Series, start: int = 0) -> Series:

@@ -71,6 +71,14 @@ class WindowRows(RowSource):
         """Whether every window starts at the first row."""
         return self.window >= self.series.n
 
+    def with_gaps_in(self, xp: Backend, columns: Array) -> Self:
+        if columns.shape[-3] > 1 and self.series.may_have_gaps_in_x(xp):
+            raise ValueError(
+                'With missing="drop" and gaps in X, each mask of columns has rows of its own, so '
+                "all the windows of a series need the same mask. Drop those rows first."
+            )
+        return replace(self, series=self.series.with_gaps_in(xp, columns))
+
     def read_as(self, dtype: DType) -> Self:
         return replace(self, series=self.series.read_as(dtype))
 

@@ -62,7 +62,7 @@ def in_working_precision(
     excess = checks.gram - _kept_identity(xp, s, model)
     whitening_error = eps * amplification(xp, s)
     bread_error = largest(xp, xp.abs(excess), (-2, -1)) + whitening_error
-    residual_error = eps * _line_size(xp, s) / residual_scale(xp, s) + norm(xp, checks.moment)
+    residual_error = eps * line_size(xp, s) / residual_scale(xp, s) + norm(xp, checks.moment)
     noise = bread_error * (_root_trace(xp, matrix) + xp.sqrt(checks.through_leverage))
     if is_dependent(model):  # Errors may have one sign throughout a total.
         noise = noise + residual_error + whitening_error + ROUNDING * eps
@@ -141,7 +141,7 @@ def _correction(
     inverse = factor @ factor.mT
     step = xp.matvec(inverse, moment.hi)
     exact_eps = ROUNDING * eps**2
-    r_error = exact_eps * _line_size(xp, s) / residual_scale(xp, s) + 2 * eps * norm(xp, step)
+    r_error = exact_eps * line_size(xp, s) / residual_scale(xp, s) + 2 * eps * norm(xp, step)
     h_error = exact_eps * amplification(xp, s) + 4 * eps * largest(xp, xp.abs(excess), (-2, -1))
     return Correction(step, inverse @ excess, terms.mT, r_error, h_error)
 
@@ -193,7 +193,7 @@ def _may_cancel(xp: Backend, matrix: Array, is_kept: Array) -> Array:
     return ~(error * loss <= promise(xp, matrix.dtype).stderr)
 
 
-def _line_size(xp: Backend, s: Solution) -> Array:
+def line_size(xp: Backend, s: Solution) -> Array:
     """The size of the numbers that cancel in a residual, once the shifts are subtracted."""
     terms = xp.abs(s.coef) * (s.design.spread + xp.abs(s.design.offset))
     return xp.sum(terms, axis=-1) + xp.abs(s.centred_intercept) + s.residual_rms(xp)

@@ -89,11 +89,11 @@ def residuals(xp: Backend, s: Solution, x: Array, y: Array) -> Array:
 def score(xp: Backend, s: Solution, model: LinearModel, rows: RowSource) -> Score:
     """Weighted errors of prediction on these rows; NaN if a row that counts is not estimable."""
     copies, shared = 2 if s.design.factor is None else 6, sharing(s, rows.design_shape)
-    return Score(*map_passes(xp, functools.partial(_score, xp, model), rows, s, copies, shared))
+    return Score(*map_passes(xp, functools.partial(_score, xp), rows, (s, model), copies, shared))
 
 
 def _score(
-    xp: Backend, model: LinearModel, rows: RowSource, s: Solution, blocking: Blocking
+    xp: Backend, rows: RowSource, fit: tuple[Solution, LinearModel], blocking: Blocking
 ) -> tuple[Array, ...]:
     """`score` in two passes: for the mean and the scale of y, and then for the errors."""
     origin = xp.constant(find_origin(xp, rows, blocking._replace(raw=True)))
@@ -102,7 +102,9 @@ def _score(
         v = block.y - origin.y[..., None]
         return _weighted_sums(xp, block, origin, [xp.ones_like(v), v, xp.abs(v)], [])
 
-    def of_errors(xp: Backend, block: Block, origin: Origin, s: Solution, *y_scale: Array) -> Any:
+    def of_errors(xp: Backend, block: Block, origin: Origin, fit: Any, *y_scale: Array) -> Any:
+        s, model = fit
+        block = replace(block, x=model.selected(xp, block.x))
         mean, unit = (a[..., None] for a in y_scale)
         s = in_type(xp, s, s.coef.dtype, rows.dtype)
         errors = residuals(xp, s, block.x, block.y)
@@ -118,12 +120,12 @@ def _score(
     weight, total, spread = rows.accumulate(xp, blocking, of_y, of_targets)
     weight, varies = positive_or_one(xp, weight), spread > 0
     unit = xp.where(varies, spread / weight, 1.0)
-    per_fit = of_targets, s, total / weight, unit
+    per_fit = of_targets, fit, total / weight, unit
     absolute, squared, variation, *unknown = rows.accumulate(xp, blocking, of_errors, *per_fit)
     r2 = 1 - squared / xp.where(varies, variation, 1.0)
     r2 = xp.where(varies | xp.isnan(r2), r2, xp.astype(absolute == 0, r2.dtype))
     r2 = xp.where(origin.count > 1, r2, math.nan)
-    failed = has_failed(s.status) | has_failed(origin.status)
+    failed = has_failed(fit[0].status) | has_failed(origin.status)
     failed = failed | (unknown[0] > 0) if unknown else failed
     scores = absolute / weight, squared / weight * unit * unit, r2
     return tuple(xp.where(failed, math.nan, a) for a in scores)

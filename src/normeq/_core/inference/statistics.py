@@ -23,15 +23,15 @@ def coef(xp: Backend, s: Solution, model: LinearModel) -> Array:
     known = xp.where(has_failed(s.status)[..., None], math.nan, s.coef)
     if s.is_withheld is not None:
         known = xp.where(s.is_withheld[..., 1:], math.nan, known)
-    if model.minimum_norm or not xp.may_be_any(s.design.aliased):
+    if model.has_every_slope or not xp.may_be_any(s.design.aliased):
         return known
-    return xp.where(s.design.aliased, math.nan, known)
+    return xp.where(model.dependent(s.design.aliased), math.nan, known)
 
 
 def aliased(xp: Backend, s: Solution, model: LinearModel) -> Array:
-    if model.minimum_norm or not xp.may_be_any(s.design.aliased):
+    if model.has_every_slope or not xp.may_be_any(s.design.aliased):
         return xp.zeros_like(s.coef, dtype=xp.bool)
-    return s.design.aliased & ~has_failed(s.status)[..., None]
+    return model.dependent(s.design.aliased) & ~has_failed(s.status)[..., None]
 
 
 def intercept(xp: Backend, s: Solution, model: LinearModel) -> Array:
@@ -77,7 +77,7 @@ def r2(xp: Backend, s: Solution, model: LinearModel) -> Array:
 
 def r2_adj(xp: Backend, s: Solution, model: LinearModel) -> Array:
     df = df_of_noise(xp, s, model)
-    slopes = xp.astype(rank(xp, s, model) - int(model.has_intercept), s.coef.dtype)
+    slopes = xp.astype(rank(xp, s, model) - int(model.is_centred), s.coef.dtype)
     expected = s.unexplained * slopes / xp.where(df > 1, df, 1.0)
     return where_df_left(xp, s, df, _of_total(xp, s, s.explained - expected))
 
@@ -124,7 +124,8 @@ def loo_mse(xp: Backend, s: Solution, model: LinearModel) -> Array:
 
 def _design_rank(xp: Backend, s: Solution, model: LinearModel) -> Array:
     """The rank of each design, whatever became of its targets."""
-    return xp.count_nonzero(~s.design.aliased, axis=-1) + int(model.has_intercept)
+    others = int(model.has_intercept) if s.design.other_terms is None else s.design.other_terms
+    return xp.count_nonzero(~s.design.aliased, axis=-1) + others
 
 
 def df_of_noise(xp: Backend, s: Solution, model: LinearModel) -> Array:

@@ -43,7 +43,7 @@ def f_test(xp: Backend, fit: FittedModel, contrasts: Array, value: Array) -> FTe
 def overall(xp: Backend, fit: FittedModel) -> FTest:
     """The test that every slope is 0."""
     s, kept = fit.solution, ~fit.solution.design.aliased
-    if fit.meat is None:
+    if fit.meat is None and s.design.other_terms is None:
         is_testable = _is_above_rounding(xp, fit, s.explained)
         return _as_f(xp, fit, s.explained * df_of_tests(xp, fit), kept, is_testable)
     basis, mixing, is_new = _orthonormal(xp, with_first(xp, 0.0, kept_factor(xp, s), fit.model))

@@ -10,12 +10,12 @@ intercept, and an aliased column's entry is 0.
 
 from typing import TypeAlias
 
-from ..._backend import Array, Backend
+from ..._backend import Array, Backend, replace
 from ..arithmetic.double_double import DoubleDouble, Real, choose, matmul, square_root, two_sum
 from ..arithmetic.guards import positive_or_one
 from ..arithmetic.rounding import epsilon, promise
 from ..data.problems import Block
-from ..solve.solution import LinearModel, Solution, kept_factor, variance_inflation
+from ..solve.solution import Design, LinearModel, Solution, kept_factor, variance_inflation
 from .prediction import residuals
 
 Whitened: TypeAlias = tuple[Real, Real, Array]
@@ -24,16 +24,20 @@ Whitened: TypeAlias = tuple[Real, Real, Array]
 
 def whitened(xp: Backend, block: Block, s: Solution, model: LinearModel) -> Whitened:
     """A block's whitened rows and residuals, in working precision."""
+    block = replace(block, x=model.selected(xp, block.x))
     z = xp.deviations(xp.deviations(block.x, s.design.shift), s.design.offset)
     terms = with_first(xp, 1.0, z @ kept_factor(xp, s), model)
-    root_weight = s.design.root_weight[..., None]
-    if block.w is None:
-        root = 1 / root_weight
-    else:
-        root = xp.sqrt(positive_or_one(xp, block.w)) / xp.astype(root_weight, block.w.dtype)
-        root = xp.astype(root, z.dtype, copy=False)
     r = residuals(xp, s, block.x, block.y) / residual_scale(xp, s)[..., None]
-    return _weighted(xp, block, terms, r, root)
+    return _weighted(xp, block, terms, r, root_shares(xp, block, s.design))
+
+
+def root_shares(xp: Backend, block: Block, design: Design) -> Array:
+    """The root of each row's share of the weight. That of an absent row means nothing."""
+    root_weight = design.root_weight[..., None]
+    if block.w is None:
+        return 1 / root_weight
+    root = xp.sqrt(positive_or_one(xp, block.w)) / xp.astype(root_weight, block.w.dtype)
+    return xp.astype(root, block.x.dtype, copy=False)
 
 
 def whitened_exactly(xp: Backend, block: Block, s: Solution, model: LinearModel) -> Whitened:

@@ -55,7 +55,7 @@ def solve(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None)
     solver = solve_windows if isinstance(rows, WindowRows) else solver
     # This calls `solver(xp, rows, model, ridge)`. `smooth_solution` only supplies derivatives.
     s = with_derivatives(xp, solver, smooth_solution, rows, model, ridge)
-    return project_to_minimum_norm(xp, s) if model.minimum_norm else s
+    return project_to_minimum_norm(xp, s, model) if model.minimum_norm else s
 
 
 def suits_dual(xp: Backend, rows: RowSource, model: LinearModel) -> bool:

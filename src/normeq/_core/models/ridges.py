@@ -18,9 +18,8 @@ _LEAST_TOGETHER = 4  # With fewer targets to a ridge, another pass costs more th
 
 def ridge_regression(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array) -> Solution:
     """Fit every model in `rows`, with a ridge that broadcasts against the fits."""
-    is_mixed = (
-        nominal(ridge.shape[-1]) > nominal(rows.design_shape[-1]) and model.has_positive_ridge
-    )
+    is_mixed = nominal(ridge.shape[-1]) > nominal(rows.design_shape[-1])
+    is_mixed = is_mixed and model.has_positive_ridge and model.columns is None
     return replace((_solve_mixed if is_mixed else solve)(xp, rows, model, ridge), ridge=ridge)
 
 

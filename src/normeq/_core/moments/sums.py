@@ -116,6 +116,26 @@ def centred(xp: Backend, sums: Sums) -> CentredMoments:
     )
 
 
+def of_columns(xp: Backend, m: CentredMoments, columns: Array) -> CentredMoments:
+    """The moments as they would be with zeros in the other columns, whatever those hold."""
+    pairs = columns[..., None] & columns[..., None, :]
+    vectors = m.x_shift, m.x_offset, m.xy, m.noise.x
+    x_shift, x_offset, xy, x_noise = (dd.choose(xp, columns, a, 0.0) for a in vectors)
+    # The noise is a multiple of the sums of squares, which only bad data makes NaN.
+    is_bad = xp.isnan(xp.sum(x_noise, axis=-1) + m.noise.y + 0 * rounded(m.weight))
+    is_cleared = (m.status == Status.NONFINITE.value) & ~is_bad
+    is_clamped = (m.root_unit == FLOAT32_ROOT_UNIT) | (m.root_unit == 1 / FLOAT32_ROOT_UNIT)
+    return replace(
+        m,
+        status=xp.where(is_cleared, flag(xp, is_clamped, Status.INACCURATE), m.status),
+        x_shift=x_shift,
+        x_offset=x_offset,
+        xx=dd.choose(xp, pairs, m.xx, 0.0),
+        xy=xy,
+        noise=replace(m.noise, x=x_noise),
+    )
+
+
 def relative_weights(xp: Backend, block: Block, root_unit: Array) -> Array | None:
     """The weights over the square of `root_unit`, which itself may be out of range."""
     w = block.w

@@ -47,15 +47,21 @@ def flag_lossy_cast(xp: Backend, s: Solution, cast: Cast) -> Solution:
     return replace(s, status=xp.maximum(s.status, flag(xp, broken, Status.INACCURATE)))
 
 
+def may_round(xp: Backend, mean: Array, spread: Array, root_n: Array, limit: PerColumn) -> Array:
+    """Whether a value may be beyond the limit. None is further than √n spreads from the mean."""
+    limits = xp.asarray(limit, dtype=mean.dtype, device=xp.device(mean))
+    return xp.abs(mean) + spread * root_n > limits
+
+
 def _rounding_shows(xp: Backend, s: Solution, cast: Cast, root_count: Array) -> Array:
     """Where rounding each value once may have moved the slopes or sigma too far."""
     design, half_eps = s.design, epsilon(xp, s.coef) / 2
 
     def rounding(mean: Array, spread: Array, root_n: Array, limit: PerColumn) -> Array:
-        """The rms error of a column. No value is further than √n spreads from the mean."""
-        limits = xp.asarray(limit, dtype=mean.dtype, device=xp.device(mean))
-        may_round = xp.abs(mean) + spread * root_n > limits
-        return xp.where(may_round, half_eps * xp.hypot(mean, spread), 0.0)
+        """The rms error of a column."""
+        return xp.where(
+            may_round(xp, mean, spread, root_n, limit), half_eps * xp.hypot(mean, spread), 0.0
+        )
 
     y_spread, residual_rms = s.y_spread(xp), s.residual_rms(xp)
     x_error = rounding(design.shift, design.spread, root_count[..., None], cast.x_limit)

@@ -23,7 +23,7 @@ from ..data.problems import Block, RowSource
 from ..moments.sums import Sums, centred, relative_weights
 from .accuracy import is_aliasing_certain, is_clear_of_aliasing
 from .minimum_norm import needs_pivoting
-from .normal_equations import assemble, normal_equations, solve_sums, with_factor
+from .normal_equations import assemble, masked_factor, normal_equations, solve_sums, with_factor
 from .refinement import regress_residuals
 from .solution import Design, Equations, LinearModel, Solution
 
@@ -33,11 +33,12 @@ def drop_dependent_columns(
 ) -> Solution:
     """The fits with their suspect columns aliased; `INACCURATE` unless that is beyond doubt."""
     equations = normal_equations(xp, centred(xp, sums), model)
-    suspect = _suspects(xp, equations)
+    is_left_out = _suspects(xp, equations)
+    suspect = model.dependent(is_left_out)
     if not xp.may_be_any(suspect):
         return old or solve_sums(xp, sums, model, None)
-    factor = masked_factor(xp, equations.xx, suspect)
-    s = assemble(xp, equations, with_factor(xp, equations, factor, suspect), model, None)
+    factor = masked_factor(xp, equations.xx, is_left_out)
+    s = assemble(xp, equations, with_factor(xp, equations, factor, is_left_out), model, None)
 
     # Only the columns that some fit suspects get a null vector: (..., k, m).
     index, columns = xp.indices(rows.k, factor), xp.flagged_columns(suspect)
@@ -65,13 +66,6 @@ def drop_dependent_columns(
     )
     status = xp.maximum(s.status, flag(xp, ~is_sure, Status.INACCURATE))
     return replace(s, design=design, status=status)
-
-
-def masked_factor(xp: Backend, gram: Array, is_left_out: Array) -> Array:
-    """The factor of the Gram matrix without some rows and columns, and zeros in their place."""
-    is_out = is_left_out[..., None] | is_left_out[..., None, :]
-    factor = xp.kernels.inverse_cholesky(xp.where(is_out, xp.identity(gram), gram))
-    return xp.where(is_out, 0.0, factor)
 
 
 def _suspects(xp: Backend, equations: Equations) -> Array:

@@ -16,18 +16,21 @@ from ..arithmetic.rounding import epsilon, promise
 from ..arithmetic.status import Status, flag, has_failed
 from ..data.schedule import only_if
 from .derivative import mask_failed_fits
-from .solution import Design, Solution, moved
+from .solution import Design, LinearModel, Solution, moved
 
 
-def project_to_minimum_norm(xp: Backend, s: Solution) -> Solution:
+def project_to_minimum_norm(xp: Backend, s: Solution, model: LinearModel) -> Solution:
     """The solution of minimum norm. It is `OK` if it keeps the promise, whatever its rank."""
-    return _if_aliased(xp, s) if s.coef.shape[-1] and xp.may_be_any(s.design.aliased) else s
+    is_needed = s.coef.shape[-1] and xp.may_be_any(s.design.aliased)
+    return _if_aliased(xp, s, model) if is_needed else s
 
 
 @compiled
-def _if_aliased(xp: Backend, s: Solution) -> Solution:
-    lines = only_if(xp, s.design.aliased, lambda: _projected(xp, s).lines(), s.lines())
-    return replace(lines, design=s.design)
+def _if_aliased(xp: Backend, s: Solution, model: LinearModel) -> Solution:
+    flags = model.dependent(s.design.aliased)
+    return replace(
+        only_if(xp, flags, lambda: _projected(xp, s).lines(), s.lines()), design=s.design
+    )
 
 
 def needs_pivoting(xp: Backend, design: Design, dtype: DType) -> Array:

@@ -15,7 +15,7 @@ from ..._backend import Array, Backend, replace, tree_map
 from ..arithmetic.double_double import DoubleDouble, Real, dot, recentred, rounded
 from ..arithmetic.rounding import along_columns, epsilon, stored_rounding
 from ..arithmetic.status import Status, flag
-from ..moments.sums import CentredMoments, Sums, Units, centred
+from ..moments.sums import CentredMoments, Sums, Units, centred, of_columns
 from .accuracy import check_accuracy
 from .elimination import by_elimination
 from .solution import Design, Equations, LinearModel, Solution, Solved
@@ -30,15 +30,12 @@ def solve_moments(
     xp: Backend, moments: CentredMoments, model: LinearModel, ridge: Array | None
 ) -> Solution:
     """Solve in the precision that the moments come in, and estimate the error."""
-    equations, excess = normal_equations(xp, moments, model), None
-    if ridge is not None:
-        penalty, excess = _penalty(xp, moments, ridge)
-        equations = _penalised(xp, equations, penalty)
+    equations, penalty, excess = posed(xp, moments, model, ridge)
     if isinstance(moments.weight, DoubleDouble):
         units = moments.units.x if model.minimum_norm and moments.units else None
         solved = by_elimination(xp, equations, units)
     else:
-        solved = by_cholesky(xp, equations)
+        solved = by_cholesky(xp, equations, model)
     if ridge is not None:  # What was minimised includes the penalty, and `rss` does not.
         cost = dot(xp, solved.coef * penalty, solved.coef)
         solved = replace(solved, explained=solved.explained + rounded(cost), rss=solved.rss - cost)
@@ -47,8 +44,28 @@ def solve_moments(
     return s if excess is None else _uncapped(xp, s, excess)
 
 
+def posed(
+    xp: Backend, moments: CentredMoments, model: LinearModel, ridge: Array | None
+) -> tuple[Equations, Array | None, Array | None]:
+    """The normal equations with any ridge, and what `_penalty` makes of that."""
+    equations = normal_equations(xp, moments, model)
+    if ridge is None:
+        return equations, None, None
+    penalty, excess = _penalty(xp, moments, ridge)
+    penalty = penalty if model.columns is None else xp.where(model.columns, penalty, 0.0)
+    if not model.has_positive_ridge:
+        is_bad = flag(xp, ~((ridge >= 0) & (ridge < math.inf)), Status.BAD_WEIGHTS)
+        status = xp.maximum(equations.moments.status, is_bad)
+        equations = replace(equations, moments=replace(equations.moments, status=status))
+    return _penalised(xp, equations, penalty), penalty, excess
+
+
 def normal_equations(xp: Backend, m: CentredMoments, model: LinearModel) -> Equations:
     """The normal equations that the moments pose, before any ridge."""
+    m = m if model.columns is None else of_columns(xp, m, model.columns)
+    if model.min_obs:
+        too_few = flag(xp, m.count < model.min_obs, Status.TOO_FEW_ROWS)
+        m = replace(m, status=xp.maximum(m.status, too_few))
     x_mean, y_mean = m.x_offset + m.x_shift, m.y_offset + m.y_shift
     xx, xy, yy, noise = m.xx, m.xy, m.yy, m.noise
     weight = rounded(m.weight)
@@ -66,11 +83,23 @@ def normal_equations(xp: Backend, m: CentredMoments, model: LinearModel) -> Equa
     return Equations(xx, xy, yy, x_mean, y_mean, x_squares, stored, rounding, tolerated, noise, m)
 
 
-def by_cholesky(xp: Backend, equations: Equations) -> Solved:
-    """Solve in working precision, supposing that no column is aliased."""
+def by_cholesky(xp: Backend, equations: Equations, model: LinearModel) -> Solved:
+    """Solve in working precision, supposing that no column is aliased unless it is off."""
+    if model.columns is not None:
+        factor = masked_factor(xp, equations.xx, ~model.columns)
+        return with_factor(
+            xp, equations, factor, xp.broadcast_to(~model.columns, factor.shape[:-1])
+        )
     factor = xp.kernels.inverse_cholesky(equations.xx)
     aliased = xp.zeros(factor.shape[:-1], dtype=xp.bool, device=xp.device(factor))
     return with_factor(xp, equations, factor, aliased)
+
+
+def masked_factor(xp: Backend, gram: Array, is_left_out: Array) -> Array:
+    """The factor of the Gram matrix without some rows and columns, and zeros in their place."""
+    is_out = is_left_out[..., None] | is_left_out[..., None, :]
+    factor = xp.kernels.inverse_cholesky(xp.where(is_out, xp.identity(gram), gram))
+    return xp.where(is_out, 0.0, factor)
 
 
 def with_factor(xp: Backend, equations: Equations, factor: Array, aliased: Array) -> Solved:
@@ -131,11 +160,11 @@ def assemble(
     design_holds = checked.design_holds
     moments = equations.moments
     weight, coef, rss = rounded(moments.weight), rounded(solved.coef), rounded(solved.rss)
-    n_aliased, data_status = xp.count_nonzero(solved.aliased, axis=-1), moments.status
+    n_aliased = xp.count_nonzero(model.dependent(solved.aliased), axis=-1)
+    data_status, factor = moments.status, solved.factor
+    if model.columns is not None:  # A column that is off is its own null vector.
+        factor = xp.where(model.columns[..., None, :], factor, xp.identity(factor))
     is_exact = interpolates(xp, moments.count, solved.aliased, model, ridge)
-    if ridge is not None and not model.has_positive_ridge:
-        is_bad = ~((ridge >= 0) & (ridge < math.inf))
-        data_status = xp.maximum(data_status, flag(xp, is_bad, Status.BAD_WEIGHTS))
     # Widened data cannot overflow, and in a fast fit no later method will tell that from infinity.
     if model.is_widened or model.precision == "fast":
         means = xp.sum(rounded(equations.x_mean), axis=-1) + rounded(equations.y_mean)
@@ -168,7 +197,7 @@ def assemble(
         offset=per_design(x_offset),
         spread=per_design(xp.sqrt(equations.x_squares / weight[..., None])),
         aliased=solved.aliased,
-        factor=solved.factor * root_weight[..., None, None],
+        factor=factor * root_weight[..., None, None],
         whitened_mean=solved.whitened_mean * root_weight[..., None],
         is_accurate=design_holds,
         factor_error=per_design(checked.factor_error),

@@ -23,8 +23,9 @@ _LEAST_PANELS = 4  # With fewer, one fit of all the columns is as quick.
 def suits_panels(rows: RowSource, model: LinearModel) -> bool:
     """Whether the fits are plain and wide, with one rule for the rank of all their columns."""
     has_one_rule = isinstance(model.x_rounding, float) and isinstance(model.rank_tol, float)
+    is_plain = model.has_inference and model.columns is None
     is_wide = rows.k > _LEAST_PANELS * max(rows.n, _LEAST_PANEL)
-    return isinstance(rows, Rows) and model.has_inference and has_one_rule and is_wide
+    return isinstance(rows, Rows) and is_plain and has_one_rule and is_wide
 
 
 @compiled

@@ -53,7 +53,7 @@ def refine(
     # A y whose squares are all 0 may only have underflowed, unless every residual is 0 too.
     holds = design.is_accurate & ((explained + unexplained > 0) | found.is_zero)
     holds = holds & _keeps_promise(xp, s, model, found, norm(xp, effects))
-    is_deficient = flag(xp, xp.any(design.aliased, axis=-1), Status.RANK_DEFICIENT)
+    is_deficient = flag(xp, xp.any(model.dependent(design.aliased), axis=-1), Status.RANK_DEFICIENT)
     return replace(s, status=xp.maximum(is_deficient, flag(xp, ~holds, Status.INACCURATE)))
 
 

@@ -1,8 +1,9 @@
 """The records that describe a model, its equations and its solution."""
 
-from ..._backend import Array, Backend, DType, record, replace, static
+from ..._backend import Array, Backend, DType, Shape, record, replace, static
 from ..arithmetic.double_double import Real
 from ..arithmetic.rounding import PerColumn
+from ..data.problems import broadcast
 from ..moments.origin import Tally
 from ..moments.sums import CentredMoments, RoundingNoise
 
@@ -18,6 +19,10 @@ class LinearModel:
     has_positive_ridge: bool = static(default=False)  # Whether all are known to be valid and not 0.
     chooses_ridge: bool = static(default=False)  # By the leave-one-out error.
     minimum_norm: bool = static(default=False)
+    positive: bool = static(default=False)  # Whether the slopes must be at least 0.
+    columns: Array | None = None  # (..., k): whether each is in each fit
+    min_obs: int = static(default=0)
+    has_other_intercept: bool = static(default=False)  # One that was fitted, but is not a term.
     precision: str = static(default="auto")  # Or "fast" or "extended".
     is_widened: bool = static(default=False)  # Whether float32 data is being fitted in float64.
     cov: str = static(default="classical")  # Or "HC0" to "HC3", "cluster" or "Newey-West".
@@ -30,14 +35,38 @@ class LinearModel:
 
     @property
     def has_inference(self) -> bool:
-        """A ridge biases the slopes, and the data does not determine those of minimum norm."""
-        return not (self.has_ridge or self.minimum_norm)
+        """A ridge or a bound biases the slopes, and the data does not fix those of minimum norm."""
+        return not (self.has_ridge or self.minimum_norm or self.positive)
+
+    @property
+    def is_centred(self) -> bool:
+        """Whether y is measured from its mean."""
+        return self.has_intercept or self.has_other_intercept
+
+    @property
+    def has_every_slope(self) -> bool:
+        """Whether the columns that do not count in the rank have slopes all the same."""
+        return self.minimum_norm or self.positive
 
     @property
     def has_dual(self) -> bool:
         """Whether the slopes are unique, and so a combination of the rows, whatever the rank."""
         is_penalised = self.has_ridge and not self.has_zero_ridge
-        return is_penalised or (self.minimum_norm and not self.rank_tol)
+        is_free = self.columns is None and not self.positive
+        return is_free and (is_penalised or (self.minimum_norm and not self.rank_tol))
+
+    def shape_with(self, shape: Shape, ridge: Array | None) -> Shape:
+        """The shape of the fits or the designs, once the ridges and the masks have made more."""
+        shape = shape if ridge is None else broadcast(shape, ridge.shape)
+        return shape if self.columns is None else broadcast(shape, self.columns.shape[:-1])
+
+    def selected(self, xp: Backend, x: Array) -> Array:
+        """Rows `(..., n, k)` with zeros in the columns that are off, whatever those held."""
+        return x if self.columns is None else xp.where(self.columns[..., None, :], x, 0.0)
+
+    def dependent(self, aliased: Array) -> Array:
+        """The aliased columns, but for those that are only off."""
+        return aliased if self.columns is None else aliased & self.columns
 
     def result_type(self, xp: Backend, like: Array) -> DType:
         """The float type whose promise applies, to work that is in the type of `like`."""
@@ -86,7 +115,7 @@ class Design:
     shift: Array  # (..., k)
     offset: Array  # (..., k): the mean is `shift + offset`
     spread: Array  # (..., k): the root mean square about the mean
-    aliased: Array  # (..., k)
+    aliased: Array  # (..., k): with those that are off
     factor: Array
     """(..., k, k), upper triangular unless it was pivoted for a minimum norm. The columns of
     `(x - mean) @ factor` are uncorrelated, with a mean square of 1, or, where aliased, zero up to
@@ -98,6 +127,7 @@ class Design:
     """About how far from the identity the factor leaves the Gram matrix. It is infinite where the
     rank is in doubt, or the factor is too rough to be improved on."""
     dual_factor: Array | None = None  # (..., n, n): only the dual's derivative reads it.
+    other_terms: Array | None = None  # In a scan: the rank of the terms that are not kept.
 
     def about_mean(self, first: Array, slopes: Array) -> Array:
         """The rows `(..., q, k)`, each less its entry of `first`, `(..., q)`, times the mean."""

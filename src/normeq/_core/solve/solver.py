@@ -65,7 +65,7 @@ def solve_in_working_precision(
     """Methods 1 and 2."""
     sums = product_sums(xp, rows)
     s = on_small_matrices(xp, rows, solve_sums, sums, model, ridge)
-    if ridge is not None or model.precision == "fast":
+    if ridge is not None or model.precision == "fast" or not rows.k:
         return s
     if not (is_worth_compiling(xp, rows) or _ends_in_float64(xp, rows, model)):
         return s

@@ -37,6 +37,14 @@ def solve_merged(
     return _solve_again(xp, s, in_doubt, m, model, ridge)
 
 
+def in_working_precision(xp: Backend, m: CentredMoments) -> CentredMoments:
+    """Merged moments, rounded."""
+    m = replace(m, **{name: getattr(m, name).hi for name in SUMS})
+    error, noise = SOLVER_ERROR * epsilon(xp, m.yy), m.noise
+    x, y = noise.x + error * xp.diagonal(m.xx), noise.y + error * m.yy
+    return replace(m, noise=RoundingNoise(x, y, noise.relative_error + error))
+
+
 @compiled
 def _working_moments(xp: Backend, rows: Rows) -> tuple[CentredMoments, Array]:
     """The moments from working precision, and whether they may be too inexact."""
@@ -60,10 +68,7 @@ def _sum_again(xp: Backend, rows: Rows, old: CentredMoments, in_doubt: Array) ->
 def _solve_rounded(
     xp: Backend, m: CentredMoments, model: LinearModel, ridge: Array | None
 ) -> tuple[Solution, Array]:
-    m = replace(m, **{name: getattr(m, name).hi for name in SUMS})
-    error, noise = SOLVER_ERROR * epsilon(xp, m.yy), m.noise
-    x, y = noise.x + error * xp.diagonal(m.xx), noise.y + error * m.yy
-    m = replace(m, noise=RoundingNoise(x, y, noise.relative_error + error))
+    m = in_working_precision(xp, m)
     s = solve_moments(xp, m, model, ridge)
     return s, xp.any(is_inaccurate(xp, s)) | (model.precision == "extended")
 

@@ -28,11 +28,11 @@ def solve_windows(
 ) -> Solution:
     """Fit every window in `rows`, with each ridge."""
     windows = windows_of(xp, rows)
-    block_ridge = tree_map(functools.partial(per_block, xp, rows), ridge)
+    in_blocks = tree_map(functools.partial(per_block, xp, rows), (model, ridge))
     solver = _in_double_double if model.precision == "extended" else _in_working_precision
-    s = compiled(solver)(xp, windows, model, block_ridge)
+    s = compiled(solver)(xp, windows, *in_blocks)
     if model.precision == "auto" and xp.may_be_any(compiled(is_inaccurate)(xp, s)):
-        s = _retry_inaccurate(xp, windows, s, model, block_ridge)
+        s = _retry_inaccurate(xp, windows, s, *in_blocks)
     s = compiled(in_series)(xp, s, rows)
     if model.precision != "fast" and xp.may_be_any(compiled(_may_have_unsuitable_sums)(xp, s)):
         flags = _to_refit(xp, rows, s)
@@ -81,11 +81,11 @@ def _refit(
     model: LinearModel,
     ridge: Array | None,
 ) -> Solution:
-    def from_rows(some: WindowRows, old: Solution, flags: Array, ridge: Array | None) -> Solution:
-        new = solve_most_accurately(xp, some, model, ridge)
+    def from_rows(some: WindowRows, old: Solution, flags: Array, *args: Any) -> Solution:
+        new = solve_most_accurately(xp, some, *args)
         too_few = flag(xp, old.status == Status.TOO_FEW_ROWS.value, Status.TOO_FEW_ROWS)
         design = replace(new.design, tally=old.design.tally)
         new = replace(new, design=design, status=xp.maximum(new.status, too_few))
         return where_fits(xp, flags, new, old)
 
-    return rows.recompute(xp, flags, from_rows, s, ridge)
+    return rows.recompute(xp, flags, from_rows, s, model, ridge)

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from ...._backend import Array, Backend
 from ...data.passes import AT_ONCE
 from ...data.rows import Rows
-from ...solve.dependent_columns import masked_factor
 from ...solve.dual.equations import Dual, dual_matrix, dual_of, row_products, sum_error
 from ...solve.dual.solver import is_usable
+from ...solve.normal_equations import masked_factor
 from ...solve.solution import LinearModel
 from .spectrum import Errors, best, for_each_candidate, spectrum_of
 
@@ -23,10 +23,12 @@ def dual_errors(xp: Backend, rows: Rows, model: LinearModel, candidates: Array) 
     matrix, squares = dual_matrix(xp, dual, row_products(xp, rows, dual.weighting)[0])
     factor = masked_factor(xp, matrix, dual.is_absent(xp))
     spectrum = spectrum_of(xp, factor, factor.mT @ (dual.penalties(xp)[..., None] * factor))
-    shrinkage = spectrum.shrinkage(xp.astype(candidates / least[..., None] - 1, factor.dtype))
+    excess = xp.astype(candidates / least[..., None] - 1, factor.dtype)
+    shrinkage = spectrum.shrinkage(excess)
     error_of = _error_of_diagonal(xp, dual, spectrum.basis)
     index, error = best(xp, for_each_candidate(xp, error_of, dual.unit, shrinkage))
     is_known = is_usable(xp, factor, sum_error(xp, rows) * squares)
+    is_known = is_known & spectrum.is_resolved(xp, excess)
     return Errors(index, error * dual.unit * dual.unit, is_known, dual.origin.count)
 
 

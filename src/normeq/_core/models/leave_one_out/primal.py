@@ -65,7 +65,8 @@ def primal_errors(
     if dtype != rows.dtype:
         chosen = xp.take_along_axis(excess, index[..., None], axis=-1)
         (error,) = rows.accumulate(xp, LEAVE_ONE_OUT, _own_errors, base, chosen)
-    return Errors(index, error * unit * unit, saturated == 0, s.design.count), base
+    is_known = (saturated == 0) & base.spectrum.is_resolved(xp, excess)
+    return Errors(index, error * unit * unit, is_known, s.design.count), base
 
 
 def _block_terms(xp: Backend, block: Block, base: Base) -> tuple[Array, Array, Array, Array]:

@@ -13,6 +13,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ...._backend import Array, Backend, record
+from ...arithmetic.guards import largest
+from ...arithmetic.rounding import ROUNDING, epsilon
+
+_ROUGHEST = 0.01
 
 
 @record
@@ -25,6 +29,12 @@ class Spectrum:
     def shrinkage(self, excess: Array) -> Array:
         """The diagonal, for each μ - μ₀ along the last axis: `(..., candidates, p)`."""
         return 1 / (1 + excess[..., None] * self.eigenvalues[..., None, :])
+
+    def is_resolved(self, xp: Backend, excess: Array) -> Array:
+        """Whether the rounding of the eigenvalues leaves each of those diagonals some digits."""
+        most = xp.max(excess, axis=-1)
+        error = ROUNDING * epsilon(xp, most) * largest(xp, self.eigenvalues) * most
+        return error * largest(xp, self.shrinkage(most[..., None]), (-2, -1)) < _ROUGHEST
 
 
 @record

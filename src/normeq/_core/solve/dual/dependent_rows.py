@@ -16,7 +16,8 @@ from ...arithmetic.guards import largest, norm, positive_or_one
 from ...arithmetic.rounding import epsilon
 from ...data.rows import Rows
 from ...moments.sums import product_sums
-from ..dependent_columns import drop_dependent_columns, masked_factor
+from ..dependent_columns import drop_dependent_columns
+from ..normal_equations import masked_factor
 from ..solution import LinearModel, variance_inflation
 from .equations import Dual
 

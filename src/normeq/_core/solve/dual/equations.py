@@ -109,6 +109,7 @@ def dual_of(xp: Backend, rows: Rows, model: LinearModel, ridge: Array | None) ->
     peak = xp.constant(xp.max(xp.abs(block.y), axis=-1))
     is_finite, least = xp.isfinite(peak), float(xp.finfo(peak.dtype).smallest_normal)
     status = xp.maximum(origin.status, flag(xp, ~is_finite, Status.NONFINITE))
+    status = xp.maximum(status, flag(xp, origin.count < model.min_obs, Status.TOO_FEW_ROWS))
     unit = xp.power_of_two(xp.where(is_finite & (peak > least), peak, 1.0))
     y = xp.where(is_finite[..., None], block.y, 0.0) / unit[..., None]
     y_shift = xp.where(is_finite, origin.y, 0.0) / unit * float(model.has_intercept)

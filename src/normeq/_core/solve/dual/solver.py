@@ -33,8 +33,8 @@ from ...data.problems import where_fits
 from ...data.rows import Rows
 from ...data.schedule import only_if, tile_by_tile
 from ..accuracy import ROUGHEST_FACTOR
-from ..dependent_columns import masked_factor
 from ..elimination import RankRule, eliminated
+from ..normal_equations import masked_factor
 from ..solution import Design, LinearModel, Solution
 from ..widening import can_widen, in_float64
 from .dependent_rows import Dependence, dependence, independent
