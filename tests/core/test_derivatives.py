@@ -66,6 +66,28 @@ def test_extended_precision_and_a_ridge_path_without_an_intercept(xp):
     check_derivatives(xp, function, (*problem(), some_weights(N), np.array([0.0, 3.0])))
 
 
+def test_masks_of_columns_and_slopes_that_are_held_at_zero(xp):
+    X, y = problem(k=3, targets=(2,))
+    y = y + X @ np.array([[5, -9], [-9, 5], [5, 5]])
+    masks = np.array([[True, True, False], [True, True, True]])
+    assert (normeq.fit(X, y, columns=masks, positive=True).coef == 0).sum() == 3
+
+    def function(X, y, w):
+        fit = normeq.fit(X, y, weights=w, columns=masks, positive=True)
+        return total(fit.coef, fit.intercept, fit.rss, fit.predict(X))
+
+    check_derivatives(xp, function, (X, y, some_weights(N)))
+
+
+@pytest.mark.float64
+def test_a_scan(xp):
+    def function(X, y, w):
+        fit = normeq.fit_scan(X[:, 1:], y, X[:, 0], weights=w)
+        return total(fit.coef, fit.rss, fit.infer().stderr)
+
+    check_derivatives(xp, function, (*problem(k=3), some_weights(N)))
+
+
 def test_an_orthogonal_design_with_an_exact_fit_and_no_ridge_yet(xp):
     X = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]] * 5)
     check_derivatives(xp, everything, (X, 2 * X[:, 0], np.ones(N), np.array(0.0)))

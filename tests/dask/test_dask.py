@@ -1,5 +1,8 @@
 """`normeq.dask.fit` is `normeq.fit`, whatever the chunks."""
 
+import tracemalloc
+
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -63,6 +66,37 @@ def test_robust_errors_from_a_second_pass(cov, closeness):
     expected = normeq.fit(X, y, missing="drop", cov=cov).infer()
     np.testing.assert_allclose(fit.infer().stderr, expected.stderr, rtol=1e-9)
     np.testing.assert_allclose(fit.infer().lower, expected.lower, rtol=1e-9)
+
+
+@pytest.mark.parametrize("cov", ["classical", "HC3", Cluster(CODES), NeweyWest(2)])
+@pytest.mark.parametrize(
+    ("batch", "weighted", "closeness"), [((), (), 1), ((2,), (3, 5), 1), ((), (), 1e-8)]
+)
+def test_targets_with_gaps_are_fitted_in_blocks(monkeypatch, cov, batch, weighted, closeness):
+    monkeypatch.setattr("normeq.dask._targets._LEAST_BYTES", 1)
+    rng = np.random.default_rng(0)
+    X, y = problem(*batch, n=n, targets=(3, 5))
+    X[..., 1] = X[..., 0] + closeness * X[..., 1]
+    y[..., :2][rng.random(y[..., :2].shape) < 0.2] = np.nan
+    w = rng.random((*batch, n, *weighted))
+    lazy = da.from_array(y, (*batch, 130, 2, 2))
+    fit = normeq.dask.fit(X, lazy, weights=w, missing="drop", cov=cov)
+    expected = normeq.fit(X, y, weights=w, missing="drop", cov=cov)
+    np.testing.assert_array_equal(fit.n_obs, expected.n_obs)
+    np.testing.assert_allclose(fit.coef, expected.coef, rtol=1e-9)
+    np.testing.assert_allclose(fit.infer().stderr, expected.infer().stderr, rtol=1e-9)
+
+
+def test_a_cube_with_gaps_is_never_whole_in_memory(monkeypatch):
+    monkeypatch.setattr("normeq.dask._targets._LEAST_BYTES", 1)
+    values = da.random.default_rng(0).normal(size=(2000, 50, 40), chunks=(2000, 5, 8))
+    cube = da.where(values > 2, np.nan, values)
+    tracemalloc.start()
+    with dask.config.set(scheduler="synchronous"):
+        normeq.dask.fit(np.arange(2000.0), cube, missing="drop")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < cube.nbytes / 3
 
 
 def test_errors_name_the_cause_and_load_nothing():

@@ -45,6 +45,13 @@ def as_pandas(frame):
     return nw.from_native(frame).to_pandas()
 
 
+def test_min_obs_fails_the_small_groups():
+    sizes = TABLE.groupby("state").size()
+    with pytest.warns(normeq.FitWarning, match="TOO_FEW_ROWS"):
+        model = normeq.frame.fit(TABLE, "y ~ a", by="state", min_obs=int(sizes.min()) + 1)
+    assert (model.fit.status == normeq.Status.TOO_FEW_ROWS).sum() == 1
+
+
 @pytest.mark.parametrize(
     "formula",
     [
@@ -202,7 +209,6 @@ def test_numbers_kept_as_text_never_become_a_factor(kept, values):
         ({}, {"y": "y", "x": ["a", "a"]}, "named twice"),
         ({}, {"formula": "y ~ a", "weights": TABLE.w}, "name of a column"),
         ({}, {"formula": "y ~ a", "window": 5, "order_by": "state"}, "holds text"),
-        ({}, {"formula": "y ~ a", "min_obs": 3}, "give window too"),
         ({"a": np.nan}, {"formula": "y ~ a"}, "None of the frame's 90 rows"),
     ],
 )

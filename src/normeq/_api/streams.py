@@ -215,6 +215,11 @@ def sums_of(total: Moments) -> tuple[core.CentredMoments, PerColumn]:
     return total._core, total._x_rounding
 
 
+def with_sums(like: Moments, sums: core.CentredMoments, targets: Shape) -> Moments:
+    """Moments of the same rows and columns as `like`, for other targets."""
+    return replace(like, _core=sums, _targets=targets)
+
+
 def _shared_names(
     kind: str, a: tuple[str, ...] | None, b: tuple[str, ...] | None
 ) -> tuple[str, ...] | None:

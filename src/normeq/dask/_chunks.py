@@ -23,6 +23,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from .._backend import backend_of
 from .._input.arrays import Operand, operand_of
 from .._input.labels import check_indexes, is_data_array, row_axis, row_index
+from ._targets import TargetBlock, in_long_chunks, target_blocks
 
 Sizes = tuple[int, ...]  # The number of rows in each chunk.
 
@@ -35,12 +36,16 @@ class _Partitions(NamedTuple):
     is_shuffled: bool
 
 
-def mapper(given: dict[str, Any]) -> Callable[[Callable[..., Any]], list[Any]]:
-    """Something that calls a function, lazily, on each chunk of rows of all the arguments."""
+Mapper = Callable[[Callable[..., Any]], list[Any]]
+"""It calls a function, lazily, on each chunk of rows of all the arguments."""
+
+
+def mappers(given: dict[str, Any], splits_targets: bool) -> tuple[list[TargetBlock], list[Mapper]]:
+    """The blocks of targets and a mapper for each, or no blocks and one mapper for all."""
     present = {name: _read(name, value) for name, value in given.items() if value is not None}
     if all(isinstance(value, Operand) for value in present.values()):
         raise TypeError("No argument is a dask collection. For data in memory, use normeq.fit.")
-    ndims = {name: (v.values if isinstance(v, Operand) else v).ndim for name, v in present.items()}
+    ndims = {name: _values(v).ndim for name, v in present.items()}
     if scalars := [name for name, ndim in ndims.items() if not ndim]:
         raise ValueError(f"{scalars[0]} is a single number; it needs an axis of rows.")
     check_indexes(given, ndims["X"])
@@ -53,10 +58,23 @@ def mapper(given: dict[str, Any]) -> Callable[[Callable[..., Any]], list[Any]]:
             f"so they cannot be paired with those of {apart[0]}. Pass columns of the one lazy "
             "frame, or call .persist() on the whole frame and take every argument from that."
         )
-    blocks, wanted = _cut_alike(present | frames, axes)
+    targets = []
+    if splits_targets and _has_blocks_of_targets(present, axes["y"]):
+        k = 1 if ndims["X"] == 1 else _values(present["X"]).shape[-1]
+        long = in_long_chunks(present["y"], axes["y"], k)
+        if len(found := target_blocks(long, axes["y"])) > 1:
+            targets, present["y"] = found, long
+    present |= frames
+    sizes = _sizes(present, axes)
+    parts = [_of_targets(present, block) for block in targets] or [present]
+    return targets, [_mapper(given, axes, *_cut_alike(part, axes, sizes), frames) for part in parts]
 
+
+def _mapper(
+    given: dict[str, Any], axes: dict[str, int], blocks: dict[str, Any], wanted: Sizes, frames: Any
+) -> Mapper:
     # The indexes that are in memory equal each other, so one of them stands for all.
-    indexes = {name: row_index(given[name], axes[name]) for name in present}
+    indexes = {name: row_index(given[name], axes[name]) for name in blocks}
     labelled = next((name for name, index in indexes.items() if index is not None), None)
     labels: tuple[Any, Any] = None, None
     if frames and labelled:
@@ -89,6 +107,29 @@ def _read(name: str, value: Any) -> Any:
     return operand._replace(values=backend_of(operand.values).to_numpy(operand.values))
 
 
+def _values(value: Any) -> Any:
+    return value.values if isinstance(value, Operand) else value
+
+
+def _has_blocks_of_targets(present: dict[str, Any], axis: int) -> bool:
+    """Whether y is a dask array of several targets, and any weights can be cut as it is."""
+    y, weights = present["y"], _values(present.get("weights", np.empty(0)))
+    if not isinstance(y, da.Array) or y.ndim <= axis + 1 or not y.size:
+        return False
+    is_like_y = not isinstance(weights, dd.DataFrame | dd.Series) and weights.shape == y.shape
+    return weights.ndim <= axis + 1 or is_like_y
+
+
+def _of_targets(present: dict[str, Any], block: TargetBlock) -> dict[str, Any]:
+    """The arguments, with only some of the targets."""
+    some, weights = {"y": block.of_data(present["y"])}, present.get("weights")
+    if isinstance(weights, da.Array) and weights.ndim > block.axis + 1:
+        some["weights"] = block.of_data(weights)
+    elif isinstance(weights, Operand) and weights.values.ndim > block.axis + 1:
+        some["weights"] = _part_of(weights, block.of_data)
+    return present | some
+
+
 def _partitioned(frames: dict[str, Any]) -> dict[str, _Partitions]:
     """The partitions of the frames, from one plan, so that they share their reads and shuffles.
 
@@ -110,9 +151,10 @@ def _partitioned(frames: dict[str, Any]) -> dict[str, _Partitions]:
     }
 
 
-def _cut_alike(present: dict[str, Any], axes: dict[str, int]) -> tuple[dict[str, Any], Sizes]:
+def _cut_alike(
+    present: dict[str, Any], axes: dict[str, int], sizes: dict[str, Sizes]
+) -> tuple[dict[str, Any], Sizes]:
     """Each argument in the chunks of the first lazy one, with the names of its axes."""
-    sizes = _sizes(present, axes)
     for name, own in sizes.items():
         if sum(own) != sum(sizes["X"]):
             raise ValueError(f"X has {sum(sizes['X']):,} rows, but {name} has {sum(own):,}.")
@@ -164,9 +206,12 @@ def _spans(sizes: Sizes) -> Iterable[tuple[int, int]]:
 
 
 def _rows_of(operand: Operand, axis: int, rows: slice) -> Operand:
-    index = (*[slice(None)] * axis, rows)
-    mask = None if operand.mask is None else operand.mask[index]
-    return Operand(operand.values[index], mask, operand.storage)
+    return _part_of(operand, lambda a: a[(*[slice(None)] * axis, rows)])
+
+
+def _part_of(operand: Operand, part: Callable[[Any], Any]) -> Operand:
+    mask = None if operand.mask is None else part(operand.mask)
+    return Operand(part(operand.values), mask, operand.storage)
 
 
 def _from_memory(parts: Iterable[Any], sizes: Sizes) -> Any:

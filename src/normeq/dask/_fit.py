@@ -2,14 +2,14 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
 
-from .._api.streams import Moments, fit_moments, moments, refuse_what_needs_rows
-from .._backend import NUMPY, Backend
+from .._api.streams import Moments, fit_moments, moments, refuse_what_needs_rows, sums_of, with_sums
+from .._backend import NUMPY, Backend, T
 from .._core.data.passes import SUM
 from .._core.data.rows import Rows
 from .._core.inference.estimates import with_meat
@@ -28,10 +28,11 @@ from .._result.layout import with_one_target_axis, with_target_axes
 from ._partial_sums import PartialSums, partial_sums
 
 with extra("dask"):
-    from dask.base import is_dask_collection
+    from dask.base import compute, is_dask_collection
     from dask.delayed import delayed
 
-    from ._chunks import mapper
+    from ._chunks import Mapper, mappers
+    from ._targets import TargetBlock, joined
 
 _FAN_IN = 8  # Results that one task merges.
 
@@ -60,24 +61,18 @@ def fit(X: Any, y: Any, **options: Unpack[Keywords]) -> Fit[np.ndarray[Any, np.d
     key, key_name = key_of(checked.cov), "codes" if isinstance(checked.cov, Cluster) else "time"
     if key is not None:
         _check_key(key_name, key)
-    over_chunks = mapper({"X": X, "y": y, "weights": checked.weights, key_name: key})
+    given = {"X": X, "y": y, "weights": checked.weights, key_name: key}
     light = checked._replace(weights=None, ridge=None, columns=None, cov=keyed(checked.cov, None))
 
-    def total(function: Callable[..., Any], combine: Callable[[Any, Any], Any], *args: Any) -> Any:
-        parts = over_chunks(functools.partial(function, light, *args))
-        merge = delayed(functools.reduce)
-        while len(parts) > 1:
-            parts = [merge(combine, parts[i : i + _FAN_IN]) for i in range(0, len(parts), _FAN_IN)]
-        return parts[0].compute()
-
-    result = fit_moments(total(_moments, operator.add), checked)
+    passes = _PassesOverChunks(light, *mappers(given, splits_targets=checked.missing == "drop"))
+    result = fit_moments(passes.moments(), checked)
     result = with_names(result, column_names(X), column_names(y))
     if checked.model.cov == "classical":
         return result
     fitted, layout = fitted_of(result), layout_of(result)
     axis, model = len(result.shape) - layout.target_axes, fitted.model
     s = with_one_target_axis(NUMPY, fitted.solution, axis, result.shape[axis:])
-    fitted = with_meat(NUMPY, s, model, *sandwich(NUMPY, _PassesOverChunks(total), model, s))
+    fitted = with_meat(NUMPY, s, model, *sandwich(NUMPY, passes, model, s))
     return Fit(with_target_axes(NUMPY, fitted, axis, result.shape[axis:]), layout)
 
 
@@ -98,13 +93,41 @@ def _moments(options: Options, X: Any, y: Any, w: Any, key: Any) -> Moments:
 class _PassesOverChunks(Passes):
     """Each pass reads every chunk, so a step is taken for all the fits or for none."""
 
-    total: Callable[..., Any]
+    options: Options
+    blocks: list[TargetBlock]
+    mappers: list[Mapper]
+
+    def moments(self) -> Moments:
+        """The moments of all the rows."""
+        parts = self._totals(_moments, operator.add)
+        if not self.blocks:
+            return parts[0]
+        sums = self._joined([sums_of(part)[0] for part in parts])
+        return with_sums(parts[0], sums, self.blocks[0].shape)
 
     def exact_equations(self, xp: Backend, model: LinearModel, s: Solution) -> tuple[Any, ...]:
-        return self.total(_exact_equations, _added, s)
+        return self._joined(self._totals(_exact_equations, _added, s))
 
     def score_sums(self, xp: Backend, model: LinearModel, *per_fit: Any) -> tuple[Any, ...]:
-        return self.total(_score_sums, PartialSums.then, *per_fit).totals()
+        parts = self._totals(_score_sums, PartialSums.then, *per_fit)
+        return self._joined([part.totals() for part in parts])
+
+    def _totals(
+        self, function: Callable[..., Any], combine: Callable[[Any, Any], Any], *per_fit: Any
+    ) -> tuple[Any, ...]:
+        """For each block of targets, the function of each chunk of rows, combined in a tree."""
+        merge, roots = delayed(functools.reduce), []
+        arguments = [block.of_fits(per_fit) for block in self.blocks] or [per_fit]
+        for over_chunks, own in zip(self.mappers, arguments, strict=True):
+            parts = over_chunks(functools.partial(function, self.options, *own))
+            while len(parts) > 1:
+                starts = range(0, len(parts), _FAN_IN)
+                parts = [merge(combine, parts[i : i + _FAN_IN]) for i in starts]
+            roots += parts
+        return compute(*roots)
+
+    def _joined(self, results: Sequence[T]) -> T:
+        return joined(self.blocks, results) if self.blocks else results[0]
 
 
 @np.errstate(all="ignore")

@@ -118,10 +118,11 @@ def centred(xp: Backend, sums: Sums) -> CentredMoments:
 
 def of_columns(xp: Backend, m: CentredMoments, columns: Array) -> CentredMoments:
     """The moments as they would be with zeros in the other columns, whatever those hold."""
-    pairs = columns[..., None] & columns[..., None, :]
+    ones = xp.astype(columns, m.x_shift.dtype)
+    pairs = ones[..., None] * ones[..., None, :]  # To multiply is much quicker than `where`.
     vectors = m.x_shift, m.x_offset, m.xy, m.noise.x
     x_shift, x_offset, xy, x_noise = (dd.choose(xp, columns, a, 0.0) for a in vectors)
-    # The noise is a multiple of the sums of squares, which only bad data makes NaN.
+    # The noise is a multiple of the sums of squares, so it still shows overflow and bad data.
     is_bad = xp.isnan(xp.sum(x_noise, axis=-1) + m.noise.y + 0 * rounded(m.weight))
     is_cleared = (m.status == Status.NONFINITE.value) & ~is_bad
     is_clamped = (m.root_unit == FLOAT32_ROOT_UNIT) | (m.root_unit == 1 / FLOAT32_ROOT_UNIT)
@@ -130,7 +131,7 @@ def of_columns(xp: Backend, m: CentredMoments, columns: Array) -> CentredMoments
         status=xp.where(is_cleared, flag(xp, is_clamped, Status.INACCURATE), m.status),
         x_shift=x_shift,
         x_offset=x_offset,
-        xx=dd.choose(xp, pairs, m.xx, 0.0),
+        xx=tree_map(lambda a: pairs * xp.where(xp.isfinite(a), a, 0.0), m.xx),
         xy=xy,
         noise=replace(m.noise, x=x_noise),
     )

@@ -8,7 +8,7 @@ column that has reached 0.
 Each such step is one sweep of the tableau [xx, xy; xy', yy] (Goodnight, 1979). Its last column then
 has β for the free columns and g for the others. With c the column and d its pivot, a sweep is
 
-    T ← T - u u' / d,        u = c ∓ e_j,
+    T ← T - u u' / d,        u = c - e_j,
 
 which leaves 2 too much on the diagonal of each free column. In the search the fits lie along the
 last axis, so that all its arithmetic runs along them.
@@ -18,9 +18,8 @@ import math
 from typing import Any
 
 from ..._backend import Array, Backend, record, replace, static, tree_map
-from ..arithmetic import double_double as dd
-from ..arithmetic.double_double import DoubleDouble, Real, choose, rounded
-from ..arithmetic.guards import largest, positive_or_one
+from ..arithmetic.double_double import DOUBLE_DOUBLE_ERROR, DoubleDouble, Real, rounded
+from ..arithmetic.guards import largest
 from ..arithmetic.rounding import epsilon, in_range, promise
 from ..arithmetic.status import Status, flag, has_failed
 from ..data.problems import broadcast, where_fits
@@ -87,7 +86,7 @@ def active_set(
     problem = _Problem(eq.xx, eq.xy, eq.yy, *errors, is_allowed, tolerance)
     is_posed = is_held & ~has_failed(status)
 
-    cost = 4 * (squares.shape[-1] + 1) ** 2 * (8 if isinstance(eq.yy, DoubleDouble) else 1)
+    cost = 3 * (squares.shape[-1] + 1) ** 2 * (8 if isinstance(eq.yy, DoubleDouble) else 1)
     is_free, is_sure = map_rows(xp, _of_tile, status.ndim - 1, (problem, is_posed), (), cost)
     return ActiveSet(is_free, xp.maximum(status, flag(xp, ~(is_sure & is_held), Status.INACCURATE)))
 
@@ -153,49 +152,63 @@ def _start(xp: Backend, p: _Problem) -> _Search:
 def _step(xp: Backend, s: _Search) -> _Search:
     """Hold a free column whose slope would be negative, or else try to free another."""
     last = rounded(s.tableau)[:-1, -1, :]
-    is_starting = xp.any(s.is_due, axis=0)
-    is_negative = s.is_free & (last <= 0) & ~is_starting
-    gains = xp.where(is_starting, s.is_due, s.is_allowed & ~s.is_free & ~s.is_barred & (last > 0))
-    is_done = s.is_done | ~xp.any(is_negative | gains, axis=0)
-    leaves = xp.any(is_negative, axis=0) & ~is_done
-    share = xp.where(is_negative, s.slopes / positive_or_one(xp, s.slopes - last), 1.0)
-    claim = xp.where(leaves, -share, xp.abs(last))
-    j = xp.argmax(
-        xp.where(xp.where(leaves, is_negative, gains), claim, -2.0), axis=0, keepdims=True
-    )
-    aim = xp.where(s.is_free & ~is_starting, last, 0.0)
-    slopes = s.slopes + xp.min(share, axis=0) * (aim - s.slopes)
 
-    is_j = xp.indices(last.shape[0] + 1, last)[:, None] == j
+    def ones(flags: Array) -> Array:
+        """To multiply by these is much quicker than `where`, if the flags have no pattern."""
+        return xp.astype(flags, last.dtype)
+
+    is_started = ~xp.any(s.is_due, axis=0)
+    is_negative = s.is_free & (last <= 0) & is_started
+    gains = s.is_allowed & ~(s.is_free | s.is_barred) & (last > 0) & is_started
+    is_done = s.is_done | ~xp.any(is_negative | gains | s.is_due, axis=0)
+    leaves = xp.any(is_negative, axis=0) & ~is_done
+
+    # The share of the way to the free columns' least squares that lies beyond each slope's 0.
+    tiny = float(xp.finfo(last.dtype).smallest_normal)
+    beyond = ones(is_negative) * -last / (s.slopes + xp.abs(last) + tiny)
+    claims = ones(is_negative | s.is_due) + beyond + ones(gains & ~leaves) * last
+    positions = xp.indices(last.shape[0] + 1, last)[:, None]
+    j = _first_largest(xp, claims, positions[:-1, :])
+    aim = ones(s.is_free & is_started) * last
+    slopes = aim + xp.max(beyond, axis=0) * (s.slopes - aim)
+
+    is_j = positions == j
     column = tree_map(lambda a: xp.take_along_axis(a, j[None, ...], axis=0)[0, ...], s.tableau)
-    sign = 1 - 2 * xp.astype(leaves, last.dtype)
-    pivot = tree_map(lambda a: xp.take_along_axis(a, j, axis=0)[0, :], column) + (sign - 1)
+    unit = ones(is_j)
+    pivot = tree_map(lambda a: xp.sum(a * unit, axis=0), column) - 2 * ones(leaves)
 
     # A column is freed only if its pivot and its gradient are both more than rounding.
     c, is_chosen = rounded(column), is_j[:-1, :]
-    relation = xp.where(s.is_free, xp.abs(c[:-1, :]), xp.astype(is_chosen, last.dtype))
+    relation = ones(s.is_free) * xp.abs(c[:-1, :]) + unit[:-1, :]
     error = xp.sum(relation * relation * s.noise[:-1, :], axis=0)
     is_clear = rounded(pivot) > 4 * error + xp.sum(relation * s.rounding, axis=0) ** 2
-    is_clear = is_clear & (is_starting | (c[-1, :] ** 2 > error * _line_noise(xp, s, slopes)))
+    is_clear = is_clear & (~is_started | (c[-1, :] ** 2 > error * _line_noise(xp, s, slopes)))
     sweeps = leaves | (is_clear & ~is_done)
 
-    u = choose(xp, sweeps, choose(xp, is_j, (pivot - sign)[None, :], column), 0.0)
-    divisor = choose(xp, sweeps, pivot, 0.0) + xp.astype(~sweeps, last.dtype)
-    ratio = u / divisor
+    u = column - unit
+    ratio = u * ones(sweeps) / (pivot * ones(sweeps) + ones(~sweeps))
     # Holding a column cancels the large entries that freeing it made, but not their rounding.
-    eps = dd.DOUBLE_DOUBLE_ERROR * epsilon(xp, c) ** 2 if c is not column else epsilon(xp, c)
+    is_exact = isinstance(column, DoubleDouble)
+    eps = DOUBLE_DOUBLE_ERROR * epsilon(xp, c) ** 2 if is_exact else epsilon(xp, c)
     cancelled = xp.max(xp.abs(rounded(u) * rounded(ratio)), axis=0)
     is_free = s.is_free != (is_chosen & sweeps)
     return replace(
         s,
         tableau=s.tableau - u[:, None, :] * ratio[None, ...],
-        slopes=xp.where(is_free & (slopes > 0), slopes, 0.0),
+        slopes=ones(is_free & (slopes > 0)) * slopes,
         is_free=is_free,
         is_due=s.is_due & ~is_chosen,
         is_barred=(s.is_barred | is_chosen) & ~sweeps,
-        noise=s.noise + xp.where(leaves, eps * cancelled, 0.0),
+        noise=s.noise + eps * ones(leaves) * cancelled,
         is_done=is_done,
     )
+
+
+def _first_largest(xp: Backend, values: Array, positions: Array) -> Array:
+    """`argmax` along the first axis, for which NumPy's own would transpose the values."""
+    last, is_largest = values.shape[0] - 1, values == xp.max(values, axis=0)
+    from_last = xp.astype(is_largest, positions.dtype) * (last - positions)
+    return last - xp.max(from_last, axis=0, keepdims=True)
 
 
 def _is_sure(xp: Backend, s: _Search, tolerance: float) -> Array:
@@ -204,7 +217,9 @@ def _is_sure(xp: Backend, s: _Search, tolerance: float) -> Array:
     last, pivots = whole[:-1, -1, :], _diagonal(xp, whole)[:-1, :]
     # Column j has the slopes of a held column on the free ones, or a free one's part of xx⁻¹.
     own = xp.identity(last.mT)[..., None]
-    relations = xp.abs(xp.where(s.is_free[:, None, :], whole[:-1, :-1, :] - 2 * own, own))
+    relations = xp.abs(
+        (whole[:-1, :-1, :] - 3 * own) * xp.astype(s.is_free, own.dtype)[:, None, :] + own
+    )
     noise = xp.sum(relations * relations * s.noise[:-1, None, :], axis=0)
     error = xp.sqrt(noise * _line_noise(xp, s, s.slopes))
     allowed = tolerance * xp.clip(largest(xp, s.slopes, 0), min=1.0)

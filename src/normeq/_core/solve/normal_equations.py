@@ -86,13 +86,20 @@ def normal_equations(xp: Backend, m: CentredMoments, model: LinearModel) -> Equa
 def by_cholesky(xp: Backend, equations: Equations, model: LinearModel) -> Solved:
     """Solve in working precision, supposing that no column is aliased unless it is off."""
     if model.columns is not None:
-        factor = masked_factor(xp, equations.xx, ~model.columns)
+        off = _diagonal_of_off(xp, model.columns, equations.xx)
+        factor = xp.kernels.inverse_cholesky(equations.xx + off) - off
         return with_factor(
             xp, equations, factor, xp.broadcast_to(~model.columns, factor.shape[:-1])
         )
     factor = xp.kernels.inverse_cholesky(equations.xx)
     aliased = xp.zeros(factor.shape[:-1], dtype=xp.bool, device=xp.device(factor))
     return with_factor(xp, equations, factor, aliased)
+
+
+def _diagonal_of_off(xp: Backend, columns: Array, like: Array) -> Array:
+    """A matrix with 1 on the diagonal for each column that is off."""
+    off = xp.astype(~columns, like.dtype)
+    return off[..., None] * off[..., None, :] * xp.identity(like)
 
 
 def masked_factor(xp: Backend, gram: Array, is_left_out: Array) -> Array:
@@ -163,7 +170,7 @@ def assemble(
     n_aliased = xp.count_nonzero(model.dependent(solved.aliased), axis=-1)
     data_status, factor = moments.status, solved.factor
     if model.columns is not None:  # A column that is off is its own null vector.
-        factor = xp.where(model.columns[..., None, :], factor, xp.identity(factor))
+        factor = factor + _diagonal_of_off(xp, model.columns, factor)
     is_exact = interpolates(xp, moments.count, solved.aliased, model, ridge)
     # Widened data cannot overflow, and in a fast fit no later method will tell that from infinity.
     if model.is_widened or model.precision == "fast":
