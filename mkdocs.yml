@@ -10,6 +10,7 @@ nav:
   - Accuracy: accuracy.md
   - Inference: inference.md
   - Ridge and wide data: ridge.md
+  - Large batches: batches.md
   - Scale: scale.md
   - Limits: limits.md
   - Frames and pictures: frames.md
