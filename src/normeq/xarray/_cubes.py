@@ -56,7 +56,7 @@ def read_cubes(X: Any, y: Any, weights: Any, dim: Hashable, time_unit: Any) -> C
     dims = list(dict.fromkeys([dim, *(d for a in given for d in a.dims)]))
     x = [a.variable for a in given[1 : len(numbers) + 1]]
     shape = {d: n for a in x for d, n in a.sizes.items()}
-    x = xr.Variable.concat([a.set_dims(shape) for a in x], TERM).set_dims([*dims, TERM])  # type: ignore[no-untyped-call]
+    x = xr.Variable.concat([a.set_dims(shape) for a in x], TERM).set_dims([*dims, TERM])  # type: ignore[no-untyped-call, unused-ignore]
     w = None if weights is None else given[-1].variable.set_dims(dims).data
     coords = xr.merge(
         [a.coords.to_dataset() for a in given], compat="override", join="exact"
