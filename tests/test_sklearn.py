@@ -23,7 +23,7 @@ import normeq
 from normeq.sklearn import LinearRegression
 
 from .helpers import N, assert_close, problem, some_weights
-from .reference import digits, nist
+from .reference import DATA, digits, nist
 
 KINDS = (LinearRegression, linear_model.LinearRegression)
 
@@ -252,6 +252,7 @@ def test_a_timestamp_leaves_tol_in_force_for_the_scaled_columns():
     assert_allclose(model.coef_[:2], celsius.std(), rtol=1e-3)
 
 
+@pytest.mark.skipif(not DATA.is_dir(), reason="no reference data; set NORMEQ_DATA")
 def test_the_default_tol_keeps_all_the_terms_of_filip():
     X, y, _, beta, *_ = nist("Filip")
     model = LinearRegression().fit(X, y)
