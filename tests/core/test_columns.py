@@ -4,6 +4,7 @@ import itertools
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import normeq
@@ -49,6 +50,44 @@ def test_every_subset_of_a_design_with_a_repeated_column(xp, options):
     assert fit.shape == (8,)
     for i, mask in enumerate(SUBSETS):
         assert_is_fit_of(xp, fit.select(i), mask, X, y, **options)
+
+
+@EAGER
+@pytest.mark.parametrize("gap", [1e-7, 1e-9])
+@pytest.mark.parametrize("singular", ["drop", "minimum_norm"])
+def test_columns_that_are_off_do_not_explain_a_nearly_collinear_one(xp, gap, singular):
+    X, y = problem(n=50, k=8)
+    X[:, 5] = X[:, 4] + gap * X[:, 5]
+    mask = np.isin(np.arange(8), [4, 5, 7])
+    fit = xp.fit(X, y, columns=mask, singular=singular)
+    expected = normeq.fit(X[:, mask], y, precision="extended")
+    assert (int(fit.status), int(fit.rank)) == (0, 4)
+    assert_close(host(fit.coef)[mask], expected.coef, 1e-10)
+
+
+def test_a_masked_entry_costs_no_row_in_a_column_that_is_off():
+    X, y = problem(k=3)
+    masked, on = np.ma.array(X, mask=False), np.array([True, False, True])
+    masked[:9, 1] = masked[0, 0] = np.ma.masked
+    fit, expected = normeq.fit(masked, y, columns=on), normeq.fit(X[1:, on], y[1:])
+    assert_close(fit.coef[on], expected.coef, 1e-12)
+    assert_close(fit.predict(masked)[1:], expected.predict(X[1:, on]), 1e-12)
+    assert_close(fit.score(masked, y).r2, expected.r2, 1e-12)
+    with pytest.raises(ValueError, match="only some of the fits use"):
+        normeq.fit(masked, y, columns=SUBSETS)
+
+
+@pytest.mark.parametrize("call", [normeq.fit, lambda *data, **o: normeq.moments(*data).fit(**o)])
+def test_labels_of_a_mask_or_of_ridges_must_be_in_order(call):
+    X, y = problem(targets=(2,))
+    X, y = pd.DataFrame(X, columns=["a", "b"]), pd.DataFrame(y, columns=["u", "v"])
+    mask, ridges = pd.Series({"a": False, "b": True}), pd.Series({"u": 1.0, "v": 2.0})
+    assert not call(X, y, columns=mask, ridge=normeq.PerFit(ridges)).coef[:, 0].any()
+    for reordered in (mask[::-1], mask[::-1].to_frame().T):
+        with pytest.raises(ValueError, match="columns has the labels"):
+            call(X, y, columns=reordered)
+    with pytest.raises(ValueError, match="PerFit has the labels"):
+        call(X, y, ridge=normeq.PerFit(ridges[::-1]))
 
 
 @EAGER

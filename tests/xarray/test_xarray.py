@@ -114,6 +114,9 @@ def test_a_series_on_a_cube_keeps_float32_and_its_other_coordinates(chunks):
         (np.array(["NaT", "2000-01-02", "2000-01-05"], "M8[us]"), [np.nan, 0, 3]),
         (np.array([24, 36, 96], "m8[h]").astype("m8[s]"), [1, 1.5, 4]),
         (xr.date_range("2000", periods=3, freq="YS", calendar="noleap"), [0, 365, 730]),
+        (pd.date_range("2021-03-27", periods=3, tz="Europe/Paris"), [0, 1, 1 + 23 / 24]),
+        (pd.period_range("2001-01", periods=3, freq="M"), [0, 31, 59]),
+        (pd.date_range("2001", periods=3, freq="MS").date, [0, 31, 59]),
     ],
 )
 def test_times_are_counted_from_the_first_in_the_unit_given(time, days):
@@ -137,12 +140,20 @@ def test_times_are_counted_from_the_first_in_the_unit_given(time, days):
         (cube(1), {"ridge": [1, 2]}, "have no names"),
         (cube(1), {"ridge": 1, "infer": True}, "not valid with a ridge"),
         (cube(1), {"weights": np.ones(3)}, "one value for each 'time'"),
+        (cube(1).assign_coords(sigma=0.995), {}, "has a variable 'sigma'"),
+        (cube(1), {"columns": pd.Series({"other": True})}, "columns has the labels"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_arguments_are_named(X, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         normeq.xarray.fit(X, cube().chunk(lat=1), **options)
+
+
+def test_weights_need_not_vary_along_the_rows():
+    y, area = cube(), np.cos(np.radians(cube().lat))
+    plain, weighted = (normeq.xarray.fit(cube(1), y, weights=w) for w in (None, area))
+    xr.testing.assert_allclose(weighted.sigma, plain.sigma * area**0.5)
 
 
 CLUSTER = """

@@ -28,11 +28,11 @@ from .._core.solve.minimum_norm import project_to_minimum_norm
 from .._core.solve.solution import LinearModel
 from .._core.solve.streams import mergeable_moments, solve_merged
 from .._input.arrays import operands
-from .._input.labels import column_names, columns_differ
+from .._input.labels import check_last_labels, column_names, columns_differ
 from .._input.limits import check_result, result_bytes
 from .._input.options import Keywords, Options, read_options
 from .._input.per_fit import PerFitOptions, read_columns, repeat_targets, with_added_axes
-from .._input.ridge import read_ridge, values_of
+from .._input.ridge import PerFit, read_ridge, values_of
 from .._input.shapes import read_data
 from .._result.fit import Fit, fitted_of
 from .._result.layout import Layout, with_target_axes
@@ -155,6 +155,9 @@ def quiet_fit(total: Moments, model: LinearModel, ridge: Any, columns: Any = Non
     targets, target_names = total._targets, total._target_names
     if ridge is not None or columns is not None:
         refuse_what_needs_rows(model, total._missing, columns)
+        check_last_labels("columns", columns, "X", total._columns)
+        if isinstance(ridge, PerFit) and targets:
+            check_last_labels("PerFit", values_of(ridge), "y", target_names)
         m, model, ridge, targets = _with_more_fits(xp, m, model, ridge, columns, targets)
         target_names = target_names if targets == total._targets else None
     solver = non_negative_of_moments if model.positive else solve_merged

@@ -60,6 +60,21 @@ def check_column_names(name: str, value: Any, fitted: tuple[Any, ...] | None) ->
         )
 
 
+def check_last_labels(name: str, value: Any, of: str, names: tuple[Any, ...] | None) -> None:
+    """Refuse an option with a value for each column of X or y, if its labels contradict theirs."""
+    labels = column_names(value)
+    if getattr(value, "ndim", None) == 1 and (index := row_index(value, 0)) is not None:
+        is_text = index.inferred_type == "string"
+        is_label = is_text or not (is_data_array(value) or list(index) == [*range(len(index))])
+        labels = tuple(index) if is_label else None
+    if labels and columns_differ(labels, names):
+        raise ValueError(
+            f"{name} has the labels {labels}, but the columns of {of} are "
+            f"{names or tuple(range(len(labels)))}. Put them in that order, or pass .to_numpy() "
+            "to go by position."
+        )
+
+
 def row_axis(design_ndim: int, ndim: int) -> int:
     """Where the rows are in an argument of `ndim` axes, beside an X of `design_ndim`."""
     return max(min(design_ndim - 2, ndim - 1), 0)

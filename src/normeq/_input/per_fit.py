@@ -60,6 +60,18 @@ def read_columns(xp: Backend, given: Operand, k: int) -> Array:
     return xp.broadcast_to(mask, (*mask.shape[:-1], k))
 
 
+def masked_where_used(xp: Backend, is_masked: Array, columns: Array) -> Array:
+    """The masked entries of X, but for those in columns that are off."""
+    others = tuple(range(columns.ndim - 1))
+    is_masked = is_masked & xp.any(columns, axis=others)
+    if xp.may_be_any(is_masked & ~xp.all(columns, axis=others)):
+        raise ValueError(
+            "X has masked entries in a column that only some of the fits use. To give each fit "
+            'its own rows, pass X.filled(np.nan) with missing="drop".'
+        )
+    return is_masked
+
+
 def with_added_axes(tree: T, count: int) -> T:
     """The arrays with more leading axes, of size 1."""
     return tree_map(lambda a: a[(*[None] * count, ...)], tree) if count else tree

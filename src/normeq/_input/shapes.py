@@ -20,10 +20,10 @@ from .._core.data.rows import Rows
 from .._core.solve.casting import Cast
 from .._core.solve.solution import LinearModel
 from .arrays import Operand, exact_below, float_type, operands, rounding
-from .labels import check_column_names
+from .labels import check_column_names, check_last_labels, column_names
 from .limits import check_columns
-from .per_fit import PerFitOptions, read_columns
-from .ridge import read_ridge, values_of
+from .per_fit import PerFitOptions, masked_where_used, read_columns
+from .ridge import PerFit, read_ridge, values_of
 
 
 class Data(NamedTuple):
@@ -56,6 +56,7 @@ class Expected(NamedTuple):
     targets: Shape
     columns: tuple[str, ...] | None
     target_names: tuple[str, ...] | None = None
+    on: Array | None = None  # The fits' masks of columns.
 
 
 def read_data(
@@ -84,10 +85,19 @@ def read_data(
     if fitted is not None and fitted.targets:
         check_column_names("y", y, fitted.target_names)
     y_shape, targets = _target_shape(seen, x_shape, fitted)
+    if isinstance(ridge, PerFit) and targets:
+        check_last_labels("PerFit", values_of(ridge), "y", column_names(y))
     x, y = _reshaped(xp, given["X"], x_shape), _reshaped(xp, given["y"], y_shape)
     w = Operand(None)
     if weights is not None:
         w = _reshaped(xp, given["weights"], _weight_shape(seen, x_shape, y_shape, targets))
+
+    if columns is not None:
+        check_last_labels("columns", columns, "X", column_names(X))
+        columns = read_columns(xp, given["columns"], x_shape[-1])
+        x = x if x.mask is None else x._replace(mask=masked_where_used(xp, x.mask, columns))
+    elif fitted is not None:
+        x = _where_on(xp, x, fitted)
 
     dtype = float_type(xp, x.values, y.values, *like)
     # Gaps in y give each target its own design. That is dear, so look before paying for it.
@@ -96,7 +106,6 @@ def read_data(
     if nominal(rows.design_shape[-1]) > max(rows.k, 1):
         rows = replace(rows, shares_x=not _could_overflow(xp, rows))
     ridge = None if ridge is None else read_ridge(xp, ridge, given["ridge"], dtype)
-    columns = None if columns is None else read_columns(xp, given["columns"], rows.k)
     per_fit = PerFitOptions(ridge, columns)
     y_rounding = _over_targets(max, rounding(xp, y, dtype))
     cast = _cast(xp, x, y, w, dtype)
@@ -108,9 +117,16 @@ def read_new_rows(X: Any, fitted: Expected) -> tuple[Backend, Rows, PerColumn]:
     xp, given = operands(fitted.like, X=X)
     shape = _new_shape(X, tuple(given["X"].values.shape), fitted)
     dtype = float_type(xp, given["X"].values, fitted.like)
-    x, mask, _ = _reshaped(xp, given["X"], shape)
+    x, mask, _ = _where_on(xp, _reshaped(xp, given["X"], shape), fitted)
     w = None if mask is None else ~xp.any(mask, axis=-1, keepdims=True)
     return xp, Rows(x, xp.execution.run(_zeros_for_y, x), w, dtype), rounding(xp, given["X"], dtype)
+
+
+def _where_on(xp: Backend, x: Operand, fitted: Expected) -> Operand:
+    """New rows, in which no entry is masked in a column that no fit uses."""
+    if x.mask is None or fitted.on is None:
+        return x
+    return x._replace(mask=x.mask & xp.any(fitted.on, axis=tuple(range(fitted.on.ndim - 1))))
 
 
 def without(xp: Backend, weights: Array, is_absent: Array) -> Array:

@@ -91,7 +91,8 @@ def _read(
             else "groups= is only for the result of fit_groups."
         )
     (batch, targets), coef = _batch_and_targets(fitted, layout), fitted.solution.coef
-    expected = Expected(coef, batch, coef.shape[-1], targets, layout.columns, layout.target_names)
+    names = layout.columns, layout.target_names
+    expected = Expected(coef, batch, coef.shape[-1], targets, *names, fitted.model.columns)
     X, *others = data
     if others:
         y, weights, missing = others

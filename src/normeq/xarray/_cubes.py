@@ -33,7 +33,7 @@ def read_cubes(X: Any, y: Any, weights: Any, dim: Hashable, time_unit: Any) -> C
         )
     if dim not in y.dims:
         raise ValueError(f"y has no dimension {dim!r} to fit along. Its dimensions are {y.dims}.")
-    columns = _columns(X, y)
+    columns = {name: _with_numpy_dates(column) for name, column in _columns(X, y).items()}
     for name, column in columns.items():
         if dim not in column.dims:
             raise ValueError(f"Column {name!r} has the dimensions {column.dims}, but not {dim!r}.")
@@ -41,6 +41,8 @@ def read_cubes(X: Any, y: Any, weights: Any, dim: Hashable, time_unit: Any) -> C
         if np.shape(weights) != (y.sizes[dim],):
             raise ValueError(f"weights must be a DataArray, or have one value for each {dim!r}.")
         weights = xr.DataArray(weights, dims=[dim])
+    if weights is not None and dim not in weights.dims:
+        weights = weights.expand_dims({dim: y.sizes[dim]})
     numbers = _as_numbers(columns, time_unit)
     given = [y, *numbers, *([] if weights is None else [weights])]
     try:
@@ -85,6 +87,20 @@ def _columns(X: Any, y: xr.DataArray) -> dict[Hashable, xr.DataArray]:
         "X must be the name of a coordinate of y, a DataArray, or a Dataset with a variable for "
         f"each column, not {'an empty Dataset' if isinstance(X, xr.Dataset) else type(X).__name__}."
     )
+
+
+def _with_numpy_dates(column: xr.DataArray) -> xr.DataArray:
+    """Dates with a time zone in UTC, periods at their starts, and `datetime` objects converted."""
+    is_numpys = isinstance(column.dtype, np.dtype) and column.dtype.kind != "O"
+    if is_numpys or column.ndim != 1 or column.chunks:
+        return column
+    values = pd.Index(column.to_numpy().tolist())
+    if isinstance(values, pd.PeriodIndex):
+        values = values.to_timestamp()
+    elif values.inferred_type not in ("date", "datetime", "datetime64"):
+        return column
+    dates = pd.to_datetime(values, utc=True).tz_localize(None).to_numpy()
+    return xr.DataArray(dates, column.coords, column.dims)
 
 
 def _as_numbers(columns: dict[Hashable, xr.DataArray], time_unit: Any) -> list[xr.DataArray]:

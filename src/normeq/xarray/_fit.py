@@ -7,10 +7,11 @@ import numpy as np
 
 from .._input.covariance import key_of, keyed
 from .._input.extras import extra
+from .._input.labels import check_last_labels
 from .._input.options import Keywords, Options, check_inference, read_options
 from .._input.ridge import LeaveOneOut, PerFit
 from .._result.outcome import warn_of
-from ._blocks import Job
+from ._blocks import OF_FITS, Job
 
 with extra("xarray"):
     import xarray as xr
@@ -45,6 +46,12 @@ def fit(
         `estimate` along `term`, with "Intercept" first; and `status`, `n_obs`, `sigma` and `r2`.
     """
     cubes, job = _read(X, y, dim, time_unit, infer, options)
+    dims = cubes.labels.dims[1:]
+    coords = {name: a for name, a in cubes.labels.coords.items() if dim not in a.dims}
+    if taken := [name for name in (*job.of_terms, *OF_FITS) if name in (*dims, *coords)]:
+        raise ValueError(
+            f"The result has a variable {taken[0]!r}, so rename that coordinate of the data."
+        )
     if _is_chunked(cubes):
         from ._lazy import LazyCubes
 
@@ -53,8 +60,6 @@ def fit(
         result = job.fit(cubes.x, cubes.y, cubes.w)
         found = job.results(result)
         warn_of(result.status)
-    dims = cubes.labels.dims[1:]
-    coords = {name: a for name, a in cubes.labels.coords.items() if dim not in a.dims}
     terms = ["Intercept"] * job.options.model.has_intercept + cubes.names
     variables = {name: ((*dims, TERM)[: a.ndim], a) for name, a in found.items()}
     return xr.Dataset(variables, {**coords, TERM: terms}).transpose(TERM, ...)
@@ -96,6 +101,7 @@ def _read(
             "Pass one ridge, LeaveOneOut or one mask, or else use normeq.fit on the arrays."
         )
     cubes = read_cubes(X, y, options.weights, dim, time_unit)
+    check_last_labels("columns", options.columns, "X", tuple(cubes.names))
     batch = tuple(i for i, extent in enumerate(cubes.x.shape[1:-1], 1) if extent != 1)
     options = _with_plain_key(options, y, dim)._replace(weights=None)
     return cubes, Job(options, cubes.storage, batch, bool(infer))

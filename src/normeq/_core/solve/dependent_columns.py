@@ -93,10 +93,12 @@ def _measured(
     size, total, moment, squares = rows.accumulate(xp, WHITENED, _null_sums, *per_fit)
     mean = total / weight * float(model.has_intercept)
     means = mean, moment / weight[..., None], squares / weight
-    whitening = design.factor[..., None, :, :], design.offset[..., None, :]
+    # A column that is off is in the rows, and must explain nothing.
+    factor = xp.where(design.aliased[..., None, :], 0.0, design.factor)
+    whitening = factor[..., None, :, :], design.offset[..., None, :]
     is_earlier = xp.indices(rows.k, columns) < columns[:, None]
     effects, left = regress_residuals(xp, *whitening, means, is_earlier)
-    null = null - design.factor @ effects.mT
+    null = null - factor @ effects.mT
 
     # Half the floor leaves room for the rounding of this pass.
     floor = xp.matvec(xp.abs(null).mT, xp.sqrt(equations.rounding_squares)) ** 2 / 4
