@@ -146,3 +146,13 @@ def test_solving_entry_by_entry_changes_nothing(xp, options):
     assert_same_fit(
         xp.fit(X, y, weights=w, **options), normeq.fit(X, y, weights=w, **options), xp.tol
     )
+
+
+@pytest.mark.parametrize("name", ["max", "min"])
+@pytest.mark.parametrize("axis", [None, 0, -1])
+def test_a_long_reduction_keeps_nan(xp, name, axis):
+    values = normal(100, 400)
+    values[7, 300] = np.nan
+    array = xp.asarray(values)
+    found = getattr(backend_of(array), name)(array, axis=axis)
+    assert_close(found, getattr(values, name)(axis), xp.tol)

@@ -23,6 +23,14 @@ def _reduced(whole: Any, pair: Any, x: Array, *, axis: Any = None, keepdims: boo
     return whole(x, axis, keepdims=keepdims)
 
 
+def _extreme(whole: Any, x: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    """The largest or the least. JAX 0.10 on a CPU overlooks NaN in a long reduction."""
+    found = whole(x, axis, keepdims=keepdims)
+    if jax.__version_info__ >= (0, 12) or not jnp.issubdtype(x.dtype, jnp.floating):
+        return found
+    return jnp.where(jnp.any(x != x, axis, keepdims=keepdims), jnp.nan, found)
+
+
 def _position(find: Any, x: Array, *, axis: int, keepdims: bool = False) -> Array:
     # Lowering knows nothing of `allowing_float64`, and could make no int64 or float64 for this.
     if x.dtype == jnp.float64:
@@ -37,7 +45,8 @@ class Jax(Backend):
     varying: frozenset[str]  # The axes of an enclosing `shard_map` along which the data varies.
 
     sum = staticmethod(functools.partial(_reduced, jnp.sum, lax.add))
-    max = staticmethod(functools.partial(_reduced, jnp.max, lax.max))
+    max = staticmethod(functools.partial(_reduced, functools.partial(_extreme, jnp.max), lax.max))
+    min = staticmethod(functools.partial(_extreme, jnp.min))
     all = staticmethod(functools.partial(_reduced, jnp.all, jnp.logical_and))
     argmax = staticmethod(functools.partial(_position, lax.argmax))
     argmin = staticmethod(functools.partial(_position, lax.argmin))
