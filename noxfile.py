@@ -103,6 +103,15 @@ def jax_all(session, flags):
 
 
 @nox.session(default=False)
+def jax_own(session):
+    """The part of `jax_all(x64)` that is particular to JAX, in a third of the time."""
+    session.install("-e", ".[jax,test]", "optax")
+    names = ["backend", "api/test_lstsq.py", "core/test_derivatives.py", "test_docs.py"]
+    paths = [f"tests/{name}" for name in (*names, "test_combinations.py")]
+    pytest(session, "--backend=jax", *THE_REST, *paths)
+
+
+@nox.session(default=False)
 def torch_all(session):
     """The other tests on PyTorch."""
     install_torch(session)

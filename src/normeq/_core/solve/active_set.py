@@ -158,8 +158,7 @@ def _step(xp: Backend, s: _Search) -> _Search:
         return xp.astype(flags, last.dtype)
 
     is_started = ~xp.any(s.is_due, axis=0)
-    is_negative = s.is_free & (last <= 0) & is_started
-    gains = s.is_allowed & ~(s.is_free | s.is_barred) & (last > 0) & is_started
+    is_negative, gains = (flags & is_started for flags in _violations(s))
     is_done = s.is_done | ~xp.any(is_negative | gains | s.is_due, axis=0)
     leaves = xp.any(is_negative, axis=0) & ~is_done
 
@@ -192,7 +191,7 @@ def _step(xp: Backend, s: _Search) -> _Search:
     eps = DOUBLE_DOUBLE_ERROR * epsilon(xp, c) ** 2 if is_exact else epsilon(xp, c)
     cancelled = xp.max(xp.abs(rounded(u) * rounded(ratio)), axis=0)
     is_free = s.is_free != (is_chosen & sweeps)
-    return replace(
+    s = replace(
         s,
         tableau=s.tableau - u[:, None, :] * ratio[None, ...],
         slopes=ones(is_free & (slopes > 0)) * slopes,
@@ -200,8 +199,15 @@ def _step(xp: Backend, s: _Search) -> _Search:
         is_due=s.is_due & ~is_chosen,
         is_barred=(s.is_barred | is_chosen) & ~sweeps,
         noise=s.noise + eps * ones(leaves) * cancelled,
-        is_done=is_done,
     )
+    is_negative, gains = _violations(s)
+    return replace(s, is_done=is_done | ~xp.any(is_negative | gains | s.is_due, axis=0))
+
+
+def _violations(s: _Search) -> tuple[Array, Array]:
+    """The free columns whose slopes would be negative, and the held ones that would gain."""
+    last = rounded(s.tableau[:-1, -1, :])
+    return s.is_free & (last <= 0), s.is_allowed & ~(s.is_free | s.is_barred) & (last > 0)
 
 
 def _first_largest(xp: Backend, values: Array, positions: Array) -> Array:

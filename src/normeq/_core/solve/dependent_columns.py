@@ -23,7 +23,14 @@ from ..data.problems import Block, RowSource
 from ..moments.sums import Sums, centred, relative_weights
 from .accuracy import is_aliasing_certain, is_clear_of_aliasing
 from .minimum_norm import needs_pivoting
-from .normal_equations import assemble, masked_factor, normal_equations, solve_sums, with_factor
+from .normal_equations import (
+    assemble,
+    masked_factor,
+    normal_equations,
+    null_vectors_of_off,
+    solve_sums,
+    with_factor,
+)
 from .refinement import regress_residuals
 from .solution import Design, Equations, LinearModel, Solution
 
@@ -56,7 +63,10 @@ def drop_dependent_columns(
 
     is_sure = xp.all(is_small | ~xp.take(suspect, columns, axis=-1), axis=-1)
     null = xp.take(null, xp.argmax(xp.astype(is_own, xp.int8), axis=-1), axis=-1)
-    design = replace(s.design, factor=xp.where(suspect[..., None, :], null, s.design.factor))
+    null = xp.where(suspect[..., None, :], null, s.design.factor)
+    if model.columns is not None:
+        null = null + null_vectors_of_off(xp, model.columns, null)
+    design = replace(s.design, factor=null)
     if model.minimum_norm:
         is_sure = is_sure & ~needs_pivoting(xp, design, model.result_type(xp, factor))
     design = replace(
@@ -93,12 +103,10 @@ def _measured(
     size, total, moment, squares = rows.accumulate(xp, WHITENED, _null_sums, *per_fit)
     mean = total / weight * float(model.has_intercept)
     means = mean, moment / weight[..., None], squares / weight
-    # A column that is off is in the rows, and must explain nothing.
-    factor = xp.where(design.aliased[..., None, :], 0.0, design.factor)
-    whitening = factor[..., None, :, :], design.offset[..., None, :]
+    whitening = design.factor[..., None, :, :], design.offset[..., None, :]
     is_earlier = xp.indices(rows.k, columns) < columns[:, None]
     effects, left = regress_residuals(xp, *whitening, means, is_earlier)
-    null = null - factor @ effects.mT
+    null = null - design.factor @ effects.mT
 
     # Half the floor leaves room for the rounding of this pass.
     floor = xp.matvec(xp.abs(null).mT, xp.sqrt(equations.rounding_squares)) ** 2 / 4

@@ -86,8 +86,8 @@ def normal_equations(xp: Backend, m: CentredMoments, model: LinearModel) -> Equa
 def by_cholesky(xp: Backend, equations: Equations, model: LinearModel) -> Solved:
     """Solve in working precision, supposing that no column is aliased unless it is off."""
     if model.columns is not None:
-        off = _diagonal_of_off(xp, model.columns, equations.xx)
-        factor = xp.kernels.inverse_cholesky(equations.xx + off) - off
+        off = null_vectors_of_off(xp, model.columns, equations.xx)
+        factor = xp.kernels.inverse_cholesky(equations.xx + off)
         return with_factor(
             xp, equations, factor, xp.broadcast_to(~model.columns, factor.shape[:-1])
         )
@@ -96,8 +96,8 @@ def by_cholesky(xp: Backend, equations: Equations, model: LinearModel) -> Solved
     return with_factor(xp, equations, factor, aliased)
 
 
-def _diagonal_of_off(xp: Backend, columns: Array, like: Array) -> Array:
-    """A matrix with 1 on the diagonal for each column that is off."""
+def null_vectors_of_off(xp: Backend, columns: Array, like: Array) -> Array:
+    """A matrix with 1 on the diagonal for each column that is off, as its null vector."""
     off = xp.astype(~columns, like.dtype)
     return off[..., None] * off[..., None, :] * xp.identity(like)
 
@@ -110,7 +110,7 @@ def masked_factor(xp: Backend, gram: Array, is_left_out: Array) -> Array:
 
 
 def with_factor(xp: Backend, equations: Equations, factor: Array, aliased: Array) -> Solved:
-    """Solve, given the factor T. Its rows and columns are 0 for the columns that are aliased."""
+    """Solve, given the factor T. The columns that are aliased must have no part in the result."""
     effects = xp.matvec(factor.mT, equations.xy)
     explained = xp.inner(effects, effects)
     coef = xp.matvec(factor, effects)
@@ -168,9 +168,7 @@ def assemble(
     moments = equations.moments
     weight, coef, rss = rounded(moments.weight), rounded(solved.coef), rounded(solved.rss)
     n_aliased = xp.count_nonzero(model.dependent(solved.aliased), axis=-1)
-    data_status, factor = moments.status, solved.factor
-    if model.columns is not None:  # A column that is off is its own null vector.
-        factor = factor + _diagonal_of_off(xp, model.columns, factor)
+    data_status = moments.status
     is_exact = interpolates(xp, moments.count, solved.aliased, model, ridge)
     # Widened data cannot overflow, and in a fast fit no later method will tell that from infinity.
     if model.is_widened or model.precision == "fast":
@@ -204,7 +202,7 @@ def assemble(
         offset=per_design(x_offset),
         spread=per_design(xp.sqrt(equations.x_squares / weight[..., None])),
         aliased=solved.aliased,
-        factor=factor * root_weight[..., None, None],
+        factor=solved.factor * root_weight[..., None, None],
         whitened_mean=solved.whitened_mean * root_weight[..., None],
         is_accurate=design_holds,
         factor_error=per_design(checked.factor_error),
