@@ -60,7 +60,7 @@ PRODUCTS = Blocking(None, only_products=True)
 BULK_PRODUCTS = Blocking(None, only_products=True, is_bulk=True)
 WHITENED = Blocking(None, copies=2)
 LEAVE_ONE_OUT = Blocking((512, 256), copies=4)
-SCAN = Blocking((256, 64), copies=4)
+SCAN = Blocking((128, 64), copies=4)
 RESIDUALS = Blocking((64, 64), copies=2)
 SPLIT = Blocking((256, 64), copies=2, by_column=32)
 SEARCH = Blocking((2**14, 2**10), copies=1 / 4, raw=True)  # It also sums the logs of the weights.
