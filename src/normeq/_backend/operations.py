@@ -157,7 +157,8 @@ class Operations(Namespace):
         return x - shift[..., None, :]
 
     def row_deviations(self, y: Array, shift: Array) -> Array:
-        """Each row of `(..., m, n)`, less its entry of `(..., m)`."""
+        """Each row of `(..., m, n)`, less its entry of `(..., m)`. Integers take its type."""
+        y = y if self.isdtype(y.dtype, "real floating") else self.astype(y, shift.dtype)
         return y - shift[..., None]
 
 

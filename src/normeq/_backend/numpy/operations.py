@@ -145,7 +145,9 @@ class NumPy(Backend):
 
     def row_deviations(self, y: Array, shift: Array) -> Array:
         # A few targets lie side by side in memory, and every loop over them would be short.
-        return np.subtract(y, shift[..., None], order="C" if y.shape[-2] < y.shape[-1] else "K")
+        order: Any = "C" if y.shape[-2] < y.shape[-1] else "K"
+        dtype = None if y.dtype.kind == "f" else shift.dtype
+        return np.subtract(y, shift[..., None], dtype=dtype, order=order)
 
     def t_tail(self, t: Array, df: Array) -> Array:
         from scipy.special import stdtr

@@ -33,6 +33,8 @@ class Blocking(NamedTuple):
     """Up to this many columns, each should be contiguous, as the work runs along them."""
     is_bulk: bool = False
     """Whether there are so many fits that even short ones should have long blocks."""
+    casts_y: bool = False
+    """Whether the work casts y as it reads it, which saves a copy where all the rows count."""
 
     def rows(self, xp: Backend, n: int, k: int, dtype: DType) -> float:
         """The rows in a block of a design of this size."""
@@ -60,7 +62,7 @@ PRODUCTS = Blocking(None, only_products=True)
 BULK_PRODUCTS = Blocking(None, only_products=True, is_bulk=True)
 WHITENED = Blocking(None, copies=2)
 LEAVE_ONE_OUT = Blocking((512, 256), copies=4)
-SCAN = Blocking((128, 64), copies=4)
+SCAN = Blocking((128, 64), copies=2, casts_y=True)
 RESIDUALS = Blocking((64, 64), copies=2)
 SPLIT = Blocking((256, 64), copies=2, by_column=32)
 SEARCH = Blocking((2**14, 2**10), copies=1 / 4, raw=True)  # It also sums the logs of the weights.

@@ -139,7 +139,9 @@ class Rows(RowSource):
             return xp.execution.blocks(a, start, count, length)
 
         x = xp.reshape(self.x, (*self.x.shape[:-2], 1, self.n, self.k))  # One axis for targets.
-        x, y = (xp.astype(cut(a), self.dtype, copy=False) for a in (x, self.y))
+        x, y = xp.astype(cut(x), self.dtype, copy=False), cut(self.y)
+        if self.is_weighted or not blocking.casts_y:
+            y = xp.astype(y, self.dtype, copy=False)
 
         def laid_out(a: Array) -> Array:
             return (
