@@ -22,7 +22,7 @@ NUMPY = Tuning(
     working_elements=2**19,
     row_tile_elements=2**20,
     solved_elements=2**19,
-    recomputed_elements=2**20,
+    recomputed_elements=2**19,
     blocks_at_once=math.inf,
 )
 # A loop is dear to compile and to differentiate, so torch and JAX get large tiles of rows.

@@ -77,7 +77,8 @@ def score_blocking(k: int, sharing: float, *, is_dependent: bool, is_exact: bool
     """A pass over whitened rows. Those whose scores are added up must be seen together."""
     copies = k + 1 if sharing > 1 else 1  # Each target has scores of its own.
     copies *= 3 * WHITENING_COPIES // 2 if is_exact else 3  # Rows, scores and their totals.
-    return Blocking(_WHOLE if is_dependent else SQUARES.length, copies)
+    length = (1024, 256) if is_exact else SQUARES.length  # The many copies need shorter blocks.
+    return Blocking(_WHOLE if is_dependent else length, copies)
 
 
 class Reduction(NamedTuple):
