@@ -60,11 +60,15 @@ def read_columns(xp: Backend, given: Operand, k: int) -> Array:
     return xp.broadcast_to(mask, (*mask.shape[:-1], k))
 
 
+def in_any_mask(xp: Backend, columns: Array) -> Array:
+    """For each column, whether any of the masks `(..., k)` has it."""
+    return xp.any(columns, axis=tuple(range(columns.ndim - 1)))
+
+
 def masked_where_used(xp: Backend, is_masked: Array, columns: Array) -> Array:
     """The masked entries of X, but for those in columns that are off."""
-    others = tuple(range(columns.ndim - 1))
-    is_masked = is_masked & xp.any(columns, axis=others)
-    if xp.may_be_any(is_masked & ~xp.all(columns, axis=others)):
+    is_masked = is_masked & in_any_mask(xp, columns)
+    if xp.may_be_any(is_masked & in_any_mask(xp, ~columns)):
         raise ValueError(
             "X has masked entries in a column that only some of the fits use. To give each fit "
             'its own rows, pass X.filled(np.nan) with missing="drop".'

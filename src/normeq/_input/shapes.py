@@ -22,7 +22,7 @@ from .._core.solve.solution import LinearModel
 from .arrays import Operand, exact_below, float_type, operands, rounding
 from .labels import check_column_names, check_last_labels, column_names
 from .limits import check_columns
-from .per_fit import PerFitOptions, masked_where_used, read_columns
+from .per_fit import PerFitOptions, in_any_mask, masked_where_used, read_columns
 from .ridge import PerFit, read_ridge, values_of
 
 
@@ -56,7 +56,7 @@ class Expected(NamedTuple):
     targets: Shape
     columns: tuple[str, ...] | None
     target_names: tuple[str, ...] | None = None
-    on: Array | None = None  # The fits' masks of columns.
+    column_masks: Array | None = None
 
 
 def read_data(
@@ -97,7 +97,7 @@ def read_data(
         columns = read_columns(xp, given["columns"], x_shape[-1])
         x = x if x.mask is None else x._replace(mask=masked_where_used(xp, x.mask, columns))
     elif fitted is not None:
-        x = _where_on(xp, x, fitted)
+        x = _unmasked_where_off(xp, x, fitted)
 
     dtype = float_type(xp, x.values, y.values, *like)
     # Gaps in y give each target its own design. That is dear, so look before paying for it.
@@ -117,16 +117,16 @@ def read_new_rows(X: Any, fitted: Expected) -> tuple[Backend, Rows, PerColumn]:
     xp, given = operands(fitted.like, X=X)
     shape = _new_shape(X, tuple(given["X"].values.shape), fitted)
     dtype = float_type(xp, given["X"].values, fitted.like)
-    x, mask, _ = _where_on(xp, _reshaped(xp, given["X"], shape), fitted)
+    x, mask, _ = _unmasked_where_off(xp, _reshaped(xp, given["X"], shape), fitted)
     w = None if mask is None else ~xp.any(mask, axis=-1, keepdims=True)
     return xp, Rows(x, xp.execution.run(_zeros_for_y, x), w, dtype), rounding(xp, given["X"], dtype)
 
 
-def _where_on(xp: Backend, x: Operand, fitted: Expected) -> Operand:
+def _unmasked_where_off(xp: Backend, x: Operand, fitted: Expected) -> Operand:
     """New rows, in which no entry is masked in a column that no fit uses."""
-    if x.mask is None or fitted.on is None:
+    if x.mask is None or fitted.column_masks is None:
         return x
-    return x._replace(mask=x.mask & xp.any(fitted.on, axis=tuple(range(fitted.on.ndim - 1))))
+    return x._replace(mask=x.mask & in_any_mask(xp, fitted.column_masks))
 
 
 def without(xp: Backend, weights: Array, is_absent: Array) -> Array:

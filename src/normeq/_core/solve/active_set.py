@@ -77,18 +77,19 @@ def active_set(
     eq = posed(xp, m, model, ridge)[0]
     squares, y_squares, status = xp.diagonal(rounded(eq.xx)), rounded(eq.yy), eq.moments.status
     is_allowed = xp.ones_like(squares, dtype=xp.bool) if model.columns is None else model.columns
-    is_held = xp.all(xp.isfinite(squares), axis=-1) & xp.isfinite(y_squares)
+    is_in_range = xp.all(xp.isfinite(squares), axis=-1) & xp.isfinite(y_squares)
     if not isinstance(eq.yy, DoubleDouble):  # A square of 0 may only have underflowed.
         is_clear = xp.all(in_range(xp, squares) | ~is_allowed, axis=-1) & in_range(xp, y_squares)
-        is_held = is_held & (is_clear | model.is_widened)
+        is_in_range = is_in_range & (is_clear | model.is_widened)
     errors = eq.noise.x, eq.noise.y, xp.sqrt(eq.rounding_squares)
     tolerance = promise(xp, model.result_type(xp, squares)).coef / 4
     problem = _Problem(eq.xx, eq.xy, eq.yy, *errors, is_allowed, tolerance)
-    is_posed = is_held & ~has_failed(status)
+    is_posed = is_in_range & ~has_failed(status)
 
     cost = 3 * (squares.shape[-1] + 1) ** 2 * (8 if isinstance(eq.yy, DoubleDouble) else 1)
     is_free, is_sure = map_rows(xp, _of_tile, status.ndim - 1, (problem, is_posed), (), cost)
-    return ActiveSet(is_free, xp.maximum(status, flag(xp, ~(is_sure & is_held), Status.INACCURATE)))
+    doubt = flag(xp, ~(is_sure & is_in_range), Status.INACCURATE)
+    return ActiveSet(is_free, xp.maximum(status, doubt))
 
 
 def _of_tile(xp: Backend, tile: tuple[_Problem, Array], _: Any) -> tuple[Array, Array]:
