@@ -238,7 +238,7 @@ def test_a_cluster_moves_only_moments_and_survives_a_lost_worker(tmp_path):
         "n_workers": 2,
         "threads_per_worker": 1,
         "host": "127.0.0.1",
-        "dashboard_address": None,
+        "dashboard_address": "127.0.0.1:0",  # None means port 8787, which may be taken.
     }
     with LocalCluster(**settings, silence_logs=100) as cluster, Client(cluster) as client:
         data = da.random.default_rng(0).normal(size=(400_000, 3), chunks=(20_000, 3))

@@ -164,7 +164,7 @@ if __name__ == "__main__":
     # Nothing may be spilled to disk, and a worker that outgrows its limit fails the run.
     limits = {f"distributed.worker.memory.{name}": False for name in ("target", "spill", "pause")}
     dask.config.set(limits | {"distributed.scheduler.allowed-failures": 0})
-    options = dict(host="127.0.0.1", dashboard_address=None, threads_per_worker=1)
+    options = dict(host="127.0.0.1", dashboard_address="127.0.0.1:0", threads_per_worker=1)
     with LocalCluster(n_workers=2, memory_limit="450MB", **options) as cluster, Client(cluster):
         noise = da.random.default_rng(0).random((1600, 300, 300), chunks=(100, 100, 100))
         trend = da.arange(1600.0, chunks=100)[:, None, None]
