@@ -46,7 +46,7 @@ def types(session):
 @nox.session
 def numpy(session):
     """The tests on NumPy, with the examples and the docs' code."""
-    session.install("-e", ".[test]")
+    session.install("-e", ".[test]", "pyfixest")
     pytest(session)
 
 

@@ -34,9 +34,12 @@ def new_rows(e):
     """A few of the new rows that this fit predicts, and the combinations of the terms they are."""
     rows = e.all_rows[own_rows(e, e.all_rows)]
     rows = np.unique([*rows[:6], *rows[-6:], *np.intersect1d(rows, edge_rows(e.plan))])
+    return rows, combinations_at(e, rows)
+
+
+def combinations_at(e, rows):
     X = e.case.new_X[e.place.table, rows]
-    design = np.column_stack([np.ones(len(rows))] * e.plan.fit_intercept + [X])
-    return rows, e.exact.combinations(design)
+    return e.exact.combinations(np.column_stack([np.ones(len(rows))] * e.plan.fit_intercept + [X]))
 
 
 def is_grey(combinations):
@@ -102,7 +105,12 @@ def check_coefficients(e):
         exact, start = e.exact, int(e.plan.fit_intercept)
         is_left_out = exact.aliased & (e.plan.solver != "minimum_norm")
         close(e, "coef", np.where(is_left_out, np.nan, exact.coef), e.term_errors[start:])
-        close(e, "intercept", exact.intercept, e.term_errors[:start].sum())
+        close(
+            e,
+            "intercept",
+            np.nan if e.plan.levels else exact.intercept,
+            e.term_errors[:start].sum(),
+        )
 
 
 def check_sums_of_squares(e):
@@ -112,27 +120,50 @@ def check_sums_of_squares(e):
     df = exact.df_resid if exact.df_resid > 0 and e.plan.solver not in RIDGES else np.nan
     close(e, "rss", exact.rss, e.rss_error)
     assert e.found("rss") >= 0, "rss is negative"
-    close(e, "sigma", (exact.rss / df) ** 0.5, e.rms_error * (exact.weight / df) ** 0.5)
+    if e.plan.halflife:
+        df = np.nan
+        close(e, "sigma", exact.rms, e.rms_error)
+    else:
+        close(e, "sigma", (exact.rss / df) ** 0.5, e.rms_error * (exact.weight / df) ** 0.5)
     # The explained sum of squares is taken to be as accurate as a variance.
     tss = exact.tss or np.nan
     unexplained = exact.rss / tss
     error = e.rss_error / tss + 2 * e.stderr_tol * abs(1 - unexplained) + ROUNDINGS * e.eps
+    if e.plan.levels:
+        is_rounding = exact.y_sd <= 4 * e.y_eps * e.size * GREY
+        close(e, "r2_within", 1 - unexplained, error, unless=error > LOST or is_rounding)
+        unexplained = exact.rms**2 / (exact.whole[1] ** 2 or np.nan)
+        error = e.rss_error / exact.weight / exact.whole[1] ** 2 + 2 * e.stderr_tol
     close(e, "r2", 1 - unexplained, error, unless=error > LOST)
-    ratio = (exact.n - e.plan.fit_intercept) / df
+    ratio = (exact.n - (e.plan.fit_intercept or bool(e.plan.levels))) / df
     close(e, "r2_adj", 1 - unexplained * ratio, error * ratio, unless=error > LOST)
 
 
 def check_predictions(e):
     if not has_unique_slopes(e):
         return
-    rows, at = new_rows(e)
+    if e.plan.levels:
+        error = e.residual_errors + 4 * e.eps * (abs(e.y) + e.size)
+        want, unless = e.y - e.exact.residuals, may_lack_residuals(e)
+        return close(e, "fitted", want, error, rows=e.rows, unless=unless)
+    check_predicted(e, "predict", *new_rows(e))
+    if e.plan.is_windowed:
+        time = np.arange(e.plan.n) if e.case.time is None else e.case.time
+        period = np.unique(time, return_inverse=True)[1]
+        close(e, "forecast", np.nan, rows=np.flatnonzero(period < e.plan.lag))
+        if e.all_rows[-1] == e.place.part:
+            rows = np.flatnonzero(period == period[e.place.part] + e.plan.lag)
+            check_predicted(e, "forecast", rows, combinations_at(e, rows))
+
+
+def check_predicted(e, name, rows, at):
     may_be_nan = e.plan.solver != "minimum_norm" and not e.ridge
     want = np.where(at.is_not_estimable & may_be_nan, np.nan, at.estimate)
     # A path's fit at 0 is a ridge, which predicts every row, and is also a plain fit.
     unknown = ~at.is_estimable if e.plan.solver == "path" else is_grey(at)
-    is_nan = np.isnan(e.at_rows("predict", rows))
+    is_nan = np.isnan(e.at_rows(name, rows))
     want = np.where(unknown & may_be_nan, np.where(is_nan, np.nan, at.estimate), want)
-    close(e, "predict", want, e.estimate_error(at), rows=rows)
+    close(e, name, want, e.estimate_error(at), rows=rows)
 
 
 def may_lack_residuals(e):
@@ -140,7 +171,8 @@ def may_lack_residuals(e):
     lacks = np.zeros(len(e.rows), bool)
     suspects = np.flatnonzero(np.isnan(e.at_rows("residuals", e.rows)) & own_rows(e, e.rows))
     if suspects.size and not e.exact.dependencies_are_exact:
-        design = np.column_stack([np.ones(len(suspects))] * e.plan.fit_intercept + [e.X[suspects]])
+        X = (e.exact.deviations if e.plan.levels else e.X)[suspects]
+        design = np.column_stack([np.ones(len(suspects))] * e.plan.fit_intercept + [X])
         lacks[suspects] = ~e.exact.combinations(design).is_estimable
     return lacks
 
@@ -155,6 +187,9 @@ def check_score(e):
     """Each residual has its error, and the sums over the rows keep the digits of sigma."""
     if "score.mse" not in e.results or not has_unique_slopes(e):
         return
+    was_alone = e.plan.levels and len(e.rows) < e.present
+    if was_alone:  # Those rows are scored too, and may have no effects.
+        return None
     if may_lack_residuals(e).any():
         return close(e, "score.mse", np.nan)
     exact, errors = e.exact, e.residual_errors
@@ -189,7 +224,8 @@ def expected_stderr(e, whitened, *, is_promised):
         error, unless = error + of_sigma, unless | (want == 0)
     if not is_promised:
         # Rounding turns a contrast a little, towards the combination that varies most.
-        error = error + e.growth * covariance.largest_sd * norm
+        largest = covariance.largest_sd * norm
+        error = error + e.growth * largest * (largest / want if e.plan.is_two_way else 1)
         unless |= error > LOST * want
     return np.where(want > 0, want, np.nan), error, unless
 
@@ -258,7 +294,7 @@ def check_t_test(e):
 def check_intervals(e):
     rows, at = new_rows(e)
     exact, df = e.exact, e.covariance.df
-    if e.plan.cov != "classical" and e.perfection(e.eps) is not False:
+    if e.plan.levels or (e.plan.cov != "classical" and e.perfection(e.eps) is not False):
         return
     stderr, error, unless = expected_stderr(e, at.whitened, is_promised=False)
     unless = (unless & at.is_estimable) | is_grey(at)
@@ -320,20 +356,22 @@ def check_f_test(e):
 
 def check_vif(e):
     """A variance, so it has twice the error of a standard error."""
-    close(e, "vif", e.exact.vif, 2 * e.stderr_tol * e.exact.vif)
+    vif = e.exact.vif * (e.exact.whole[2] / e.exact.x_sd) ** 2
+    close(e, "vif", vif, 2 * e.stderr_tol * vif)
 
 
 def check_likelihood(e):
     """The error of n log sigma, and that of summing the logarithms."""
     exact = e.exact
-    if exact.df_resid and e.sigma_tol > LOST:
+    if e.plan.halflife or (exact.df_resid and e.sigma_tol > LOST):
         return
-    want = exact.loglik() if exact.df_resid else np.nan
+    want = exact.loglik() if exact.df_resid > 0 else np.nan
     logarithms = abs(np.log(exact.w)).sum() + exact.n * (1 + abs(np.log(exact.rss / exact.n)))
     error = 2 * exact.n * e.sigma_tol + ROUNDINGS * e.eps * logarithms
     close(e, "loglik", want, error)
-    close(e, "aic", 2 * (exact.rank + 1) - 2 * want, 2 * error)
-    close(e, "bic", np.log(exact.n) * (exact.rank + 1) - 2 * want, 2 * error)
+    parameters = exact.rank + exact.absorbed_rank + 1
+    close(e, "aic", 2 * parameters - 2 * want, 2 * error)
+    close(e, "bic", np.log(exact.n) * parameters - 2 * want, 2 * error)
 
 
 def check_influence(e):
@@ -401,7 +439,9 @@ def check_optimum(e):
     coef, exact = e.found("coef"), e.exact
     assert (coef >= 0).all(), f"a slope is negative: {coef}"
     if not exact.aliased.any() and not e.may_be_inaccurate:
-        best = exact_non_negative(e.X, e.y, e.w, coef > 0, fit_intercept=e.plan.fit_intercept)
+        best = exact_non_negative(
+            e.X, e.y, e.w, coef > 0, fit_intercept=e.plan.fit_intercept, levels=e.levels
+        )
         sd = np.where(exact.x_sd > 0, exact.x_sd, 1)
         close(e, "coef", best, e.coef_tol * max(*best * sd, exact.y_sd) / sd)
 

@@ -67,6 +67,11 @@ class Plan:
     window: int | None = None
     min_obs: int | None = None
     has_columns: bool = False
+    levels: tuple[int, ...] = ()  # Of each set of fixed effects.
+    is_two_way: bool = False
+    time: str | None = None  # The type of the windows' times.
+    halflife: float | None = None
+    lag: int = 1
     parts: tuple[int, ...] = field(default=(), repr=False)  # The rows in each group or chunk.
 
     @property
@@ -80,7 +85,9 @@ class Plan:
 
     @property
     def has_inference(self):
-        return self.solver in ("plain", "rank_tol")
+        return self.solver in ("plain", "rank_tol") and not (
+            self.halflife and self.cov == "classical"
+        )
 
     @property
     def rank_tol(self):
@@ -88,7 +95,8 @@ class Plan:
 
     @property
     def least_rows(self):
-        default = (self.window or self.k + self.fit_intercept) * self.is_windowed
+        length = None if self.time else self.window
+        default = (length or self.k + self.fit_intercept) * self.is_windowed
         return max(default if self.min_obs is None else self.min_obs, 1)
 
 
@@ -118,6 +126,8 @@ class Case:
     values: np.ndarray  # (3,)
     kinds: list[list[str]]  # Of the data in each table.
     columns: np.ndarray | None = None  # (batch or 1, parts or 1, targets or 1, k)
+    levels: np.ndarray | None = None  # (sets, n)
+    time: np.ndarray | None = None
 
     @property
     def shape(self):
@@ -135,6 +145,10 @@ class Case:
 
     def rows_of(self, place):
         """The rows of a fit, with the absent ones."""
+        if self.plan.time:
+            now = self.time[place.part]
+            is_recent = self.time > now - (self.plan.window or np.inf)
+            return np.flatnonzero(is_recent & (self.time <= now))
         if self.plan.is_windowed:
             length = self.plan.window or self.plan.n
             return np.arange(max(place.part + 1 - length, 0), place.part + 1)
@@ -195,7 +209,24 @@ def draw_plan(seed):
         return dataclasses.replace(plan, batch=plan.batch or 3)
     needs_rows = entry in STREAMS and (plan.missing == "drop" or cov != "classical")
     has_columns = rng.random() < 0.15 and solver != "leave-one-out" and not needs_rows
-    return dataclasses.replace(plan, has_columns=has_columns and shape != "hundreds")
+    plan = dataclasses.replace(plan, has_columns=has_columns and shape != "hundreds")
+    return with_panel_options(np.random.default_rng([6, seed % STRIDE]), plan, shape)
+
+
+def with_panel_options(rng, plan, shape):
+    changes = {"is_two_way": plan.cov == "Cluster" and rng.random() < 0.4}
+    needs_leverage = plan.cov in ("HC2", "HC3") or plan.solver == "leave-one-out"
+    if plan.entry == "fit" and shape == "narrow" and not needs_leverage and rng.random() < 0.4:
+        levels = rng.choice([1, 2, 3, 5, 12], choose(rng, {1: 2, 2: 3, 3: 1}))
+        changes |= {"levels": tuple(levels.tolist()), "fit_intercept": False}
+    if plan.is_windowed:
+        changes |= {
+            "time": choose(rng, {None: 3, "int": 1, "float": 1}),
+            "lag": choose(rng, (1, 3)),
+        }
+    if plan.entry == "expanding" and rng.random() < 0.5:
+        changes["halflife"] = max(plan.n / 40, choose(rng, (2.0, 7.3, 200.0)))
+    return dataclasses.replace(plan, **changes)
 
 
 def draw_sizes(rng, entry, is_robust):
@@ -290,7 +321,31 @@ def draw_case(seed, *, has_float64=True, has_dask=True):
     if plan.has_keys and plan.lags:
         keys = within_lags(plan, keys, X, y, w)
     case = Case(seed, plan, X, y, w, new_X, groups, keys, ridge, contrasts, values, kinds)
+    case = with_panel(np.random.default_rng([6, seed]), case, levels)
     return with_columns(rng, case) if plan.has_columns else case
+
+
+def with_panel(rng, case, dummies):
+    """Second clusters, levels and times. A set of levels may be that of the dummies in X."""
+    plan, changes = case.plan, {}
+    if plan.is_two_way:
+        changes["keys"] = np.stack([case.keys, draw_keys(rng, plan, dummies)])
+    if plan.levels:
+        codes = [
+            choose(rng, (np.sort, np.asarray))(rng.integers(count, size=plan.n))
+            if rng.random() < 0.8
+            else (dummies if case.keys is None else case.keys) % count
+            for count in plan.levels
+        ]
+        codes[0][rng.integers(plan.n)] = 0
+        changes["levels"] = np.array(codes)
+        effects = rng.normal(size=plan.levels[0])[codes[0]] * choose(rng, (0, 1, 1e3))
+        case.y[:] += (effects[:, None] * np.nanmin(abs(case.y), initial=1)).astype(case.y.dtype)
+    if plan.time:
+        steps = rng.choice([0, 1, 2, 30], plan.n, p=(0.3, 0.4, 0.29, 0.01))
+        time = np.cumsum(steps) + 1_700_000_000
+        changes["time"] = time if plan.time == "int" else np.cumsum(steps) * 0.75 - 9
+    return dataclasses.replace(case, **changes)
 
 
 def share_controls(plan, X, y, w):

@@ -15,8 +15,12 @@ from .libraries import host
 LEVEL = 0.9
 
 
-def fit(plan, X, y, **options):
-    return normeq.fit(X, y, **options)
+def fit(plan, X, y, *, levels=None, **options):
+    return normeq.fit(X, y, absorb=effects(plan, levels), **options)
+
+
+def effects(plan, levels):
+    return [normeq.Effects(levels[i, :], count) for i, count in enumerate(plan.levels)]
 
 
 def groups(plan, X, y, *, codes, **options):
@@ -24,7 +28,7 @@ def groups(plan, X, y, *, codes, **options):
 
 
 def rolling(plan, X, y, **options):
-    return normeq.fit_rolling(X, y, plan.window, **options)
+    return normeq.fit_rolling(X, y, plan.window, halflife=plan.halflife, **options)
 
 
 def scan(plan, X, y, *, weights, **options):
@@ -77,6 +81,8 @@ def cut(plan, *arrays):
 def covariance(plan, keys):
     if plan.cov == "NeweyWest":
         return normeq.NeweyWest(plan.lags, keys)
+    if plan.is_two_way:
+        return [normeq.Cluster(keys[i, :]) for i in range(2)]
     return normeq.Cluster(keys) if plan.cov == "Cluster" else plan.cov
 
 
@@ -138,6 +144,8 @@ def fit_case(xp, case):
     arrays = {"ridge": ridge_as_given(case)}
     arrays |= {} if case.groups is None else {"codes": case.groups}
     arrays |= {"columns": with_given_axes(plan, case.columns)} if plan.has_columns else {}
+    arrays |= {"levels": case.levels} if plan.levels else {}
+    arrays |= {"time": case.time} if plan.time else {}
     function = fitter(plan, plan.jit and xp.name == "jax")
     return xp.call(function, X, y, case.keys, weights=weights, **arrays)
 
@@ -169,6 +177,7 @@ def results(xp, case):
         return with_all_axes(found, case.shape, (False, plan.batch, False, plan.targets))
     X, y, w, new_X = (a[None] if is_path and a is not None else a for a in as_given(case))
     codes = {} if case.groups is None else {"groups": case.groups}
+    codes |= {"absorb": effects(plan, case.levels)} if plan.levels else {}
 
     of_fits = {name: getattr(fitted, name) for name in (*MEMBERS, "n_absent", "ridge")}
     if plan.solver == "leave-one-out":
@@ -177,14 +186,28 @@ def results(xp, case):
         "predict": xp.call(fitted.predict, new_X, **codes),
         "residuals": xp.call(fitted.residuals, X, y, **codes),
     }
-    if not plan.is_windowed:
+    if plan.levels:
+        of_fits["r2_within"], of_rows["fitted"] = (
+            fitted.r2_within,
+            xp.call(fitted.predict, X, **codes),
+        )
+    if plan.is_windowed:
+        of_rows["forecast"] = xp.call(fitted.predict, new_X, lag=plan.lag)
+    else:
         of_fits["score"] = xp.call(fitted.score, X, y, w, **codes)
     if plan.has_inference:
-        for name in ("cov", "fvalue", "f_pvalue", "vif", "loglik", "aic", "bic"):
+        for name in (
+            "cov",
+            "fvalue",
+            "f_pvalue",
+            "vif",
+            *["loglik", "aic", "bic"] * (not plan.halflife),
+        ):
             of_fits[name] = getattr(fitted, name)
         of_fits["infer"] = fitted.infer(LEVEL)
         of_fits["t_test"] = xp.call(fitted.t_test, case.contrasts, case.values, LEVEL)
         of_fits["f_test"] = xp.call(fitted.f_test, case.contrasts[:2], case.values[:2])
+    if plan.has_inference and not plan.levels:
         for kind in ("confidence", "prediction")[: 1 + (plan.cov == "classical")]:
             of_rows[kind] = xp.call(fitted.interval, new_X, kind, LEVEL, **codes)
         if not plan.is_windowed:

@@ -84,10 +84,10 @@ def errors(fit, X, y, weights=None, fit_intercept=True):
     )
 
 
-def assert_promise(fit, X, y, weights=None, fit_intercept=True):
+def assert_promise(fit, X, y, weights=None, fit_intercept=True, *, has_sigma=True):
     """11 digits in float64 and 4 in float32; for sigma 9 and 3, down to the rounding of y."""
     info = np.finfo(host(fit.coef).dtype)
     coef, sigma = (1e-11, 1e-9) if info.bits == 64 else (1e-4, 1e-3)
     found = errors(fit, X, y, weights, fit_intercept)
     assert max(found.coef, found.intercept, found.prediction) <= coef, found
-    assert found.sigma <= sigma or found.sigma * found.noise <= 8 * info.eps, found
+    assert not has_sigma or found.sigma <= sigma or found.sigma * found.noise <= 8 * info.eps, found

@@ -69,6 +69,27 @@ def gram_schmidt(gram, is_dependent=None):
     return factor, nulls
 
 
+def without_effects(table, levels, w):
+    """The residuals of each column on a dummy for each level, and the rank of those."""
+    dummies = np.concatenate([codes[:, None] == np.unique(codes) for codes in levels], axis=1)
+    factor, _ = gram_schmidt(cross_products(dummies * 1.0, floats(w)))
+    totals = np.array([w[rows] @ table[rows] for rows in dummies.T])
+    effects, within = factor @ (factor.T @ totals), table.copy()
+    for rows, effect in zip(dummies.T, effects, strict=True):
+        within[rows] -= effect
+    return np.where(abs(within) > ZERO * abs(table).max(axis=0), within, Decimal(0)), factor.shape[
+        1
+    ]
+
+
+def without_singletons(levels, is_present):
+    while True:
+        counts = [np.bincount(codes, is_present)[codes] for codes in levels]
+        if not (is_alone := is_present & (np.min(counts, axis=0) == 1)).any():
+            return is_present
+        is_present = is_present & ~is_alone
+
+
 class Combinations(NamedTuple):
     """Of the terms, one for each row of a matrix."""
 
@@ -83,7 +104,8 @@ class ExactFit:
     """The fit of rows that are all present. Its public numbers are floats, rounded once.
 
     `column_eps` is that of the type that X was stored in. A column within the grey band of the rule
-    for rank is aliased if `aliased` says so.
+    for rank is aliased if `aliased` says so. With `levels`, there must be no intercept, and the
+    terms are the slopes beside a dummy for each level. Three sets may be given a higher rank.
     """
 
     @precisely
@@ -99,13 +121,24 @@ class ExactFit:
         rank_tol=0.0,
         column_eps=2.0**-52,
         aliased=None,
+        levels=None,
+        absorbed_rank=None,
     ):
         self.n, self.k = X.shape
         self.start = start = int(fit_intercept)
         self.w, self._w = np.asarray(w, float), decimals(w)
         table = np.column_stack([np.ones(self.n), X, y])
         sums = cross_products(table, w)
-        self._describe(sums)
+        table, self.levels, self.absorbed_rank, self._stored = decimals(table), levels, 0, None
+        self._describe(sums, start or levels is not None)
+        self.whole = self.y_mean, self.y_sd, self.x_sd  # Before any effects are taken out.
+        if levels is not None:
+            self._stored = np.sqrt(floats(sums.diagonal()[1:-1]))
+            table[:, 1:], self.absorbed_rank = without_effects(table[:, 1:], levels, self._w)
+            self.absorbed_rank = absorbed_rank if len(levels) > 2 else self.absorbed_rank
+            sums = (table.T * self._w) @ table
+            self._describe(sums, False)
+        self.deviations = floats(table[:, 1:-1]) - self.x_mean
 
         gram, moment = sums[1 - start : -1, 1 - start : -1].copy(), sums[1 - start : -1, -1]
         slopes = np.arange(start, start + self.k)
@@ -113,12 +146,15 @@ class ExactFit:
         self._factorise(gram, ridge > 0, column_eps, rank_tol, aliased)
         self._beta = self._factor @ (moment @ self._factor)
 
-        self._design, self._y = decimals(table[:, 1 - start : -1]), decimals(y)
+        self._design, self._y = table[:, 1 - start : -1], table[:, -1]
         e = self._y - self._design @ self._beta
         self._e = np.where(abs(e) > ZERO * abs(self._y).max(), e, Decimal(0))
         self._rss = (self._w * self._e) @ self._e
         self.residuals, self.rss = floats(self._e), float(self._rss)
-        self.rms, self.df_resid = (self.rss / self.weight) ** 0.5, self.n - self.rank
+        self.rms, self.df_resid = (
+            (self.rss / self.weight) ** 0.5,
+            self.n - self.rank - self.absorbed_rank,
+        )
         if minimum_norm and self._nulls:
             nulls = np.column_stack(list(self._nulls.values()))
             basis = nulls @ gram_schmidt(nulls[start:].T @ nulls[start:])[0]
@@ -126,10 +162,10 @@ class ExactFit:
         self.beta = floats(self._beta)
         self.coef, self.intercept = self.beta[start:], self.beta[:start].sum()
 
-    def _describe(self, sums):
+    def _describe(self, sums, is_centred):
         """Without an intercept the mean is 0, and the sd is the root mean square."""
         weight, squares = sums[0, 0], sums.diagonal()[1:]
-        means = sums[0, 1:] / weight * self.start
+        means = sums[0, 1:] / weight * int(is_centred)
         centred = squares - weight * means**2
         centred = floats(np.where(centred > ZERO * squares, centred, 0))
         self.weight, self.tss, self._x_mean = float(weight), centred[-1], means[:-1]
@@ -139,6 +175,7 @@ class ExactFit:
     def _factorise(self, gram, is_penalised, eps, rank_tol, claimed):
         """Apply "Rank" in docs/accuracy.md, and find the standardised condition number."""
         start, norms = self.start, np.sqrt(floats(gram.diagonal()))
+        norms = norms if self._stored is None else self._stored
         self._floors, self._eps = {}, eps
         self.rank_is_grey, self.dependencies_are_exact = False, True
 
@@ -216,12 +253,13 @@ class ExactCovariance:
 
     @precisely
     def __init__(self, fit, kind="classical", keys=None, lags=0):
-        self.fit, self.df, self._slots = fit, fit.df_resid, None
+        self.fit, self.df, self._slots, self._gross = fit, fit.df_resid, None, None
         if kind in ("HC2", "HC3") and not fit._hat[1].all():
             self.df = 0
         if keys is not None:
-            self.df = self.df and len(np.unique(keys)) - 1
+            self.df = self.df and min(len(np.unique(way)) for way in np.atleast_2d(keys)) - 1
             self.df = min(self.df, fit.df_resid) if kind == "NeweyWest" else self.df
+        self.df = max(self.df, 0)
         if not self.df:
             return
         self._variance = fit._rss / fit.df_resid
@@ -234,12 +272,39 @@ class ExactCovariance:
         self._scores = fit._whitened * weighted[:, None]
         if kind.startswith("HC"):
             self._meat = self._scores.T @ self._scores
+        elif kind == "Cluster":
+            self._meat = self._clustered_meat(np.atleast_2d(keys))
         else:
             self._meat = self._dependent_meat(np.arange(fit.n) if keys is None else keys, lags)
         if kind == "HC1":
             self._meat = self._meat * fit.n / fit.df_resid
-        if kind == "Cluster":
-            self._meat = self._meat * (self.df + 1) / self.df * (fit.n - 1) / fit.df_resid
+
+    def _clustered_meat(self, ways):
+        """Each term has its own factor, whose rank leaves out the effects that are nested."""
+        fit, rank = self.fit, self.fit.rank + (self.fit.levels is not None)
+        for codes in () if fit.levels is None else fit.levels:
+            count = len(np.unique(codes))
+            is_nested = any(np.unique([codes, way], axis=1).shape[1] == count for way in ways)
+            rank += 0 if is_nested else count - 1
+        pairs = [np.unique(ways, axis=1, return_inverse=True)[1]] * (len(ways) - 1)
+        meats = [
+            self._dependent_meat(way, 0) * len(set(way)) / (len(set(way)) - 1)
+            for way in (*pairs, *ways)
+        ]
+        factor = Decimal(fit.n - 1) / max(fit.n - rank, 1)
+        self._gross = sum(meats) * factor
+        return self._gross - 2 * meats[0] * factor if pairs else self._gross
+
+    @precisely
+    def cancellation(self, whitened):
+        """By how much the three terms of two-way clusters exceed the variance that they leave."""
+        if self._gross is None:
+            return np.ones(len(whitened))
+        gross, net = (
+            floats((whitened @ m * whitened).sum(axis=1)) for m in (self._gross, self._meat)
+        )
+        with np.errstate(all="ignore"):
+            return np.where(gross > 0, gross / abs(net), 1)
 
     def _dependent_meat(self, keys, lags):
         periods, self._slots = np.unique(keys, return_inverse=True)
@@ -266,7 +331,8 @@ class ExactCovariance:
     @property
     def largest_sd(self):
         """Of any combination of the whitened terms that has norm 1."""
-        return np.linalg.norm(floats(self._meat), 2) ** 0.5 if self.fit.rank else 0.0
+        meat = self._meat if self._gross is None else self._gross
+        return np.linalg.norm(floats(meat), 2) ** 0.5 if self.fit.rank else 0.0
 
     def uncancelled_stderr(self, whitened):
         """The standard errors if the scores of a cluster or a period all had one sign."""
@@ -294,7 +360,7 @@ class ExactCovariance:
 
 
 @precisely
-def exact_non_negative(X, y, w, guess, *, fit_intercept=True, ridge=0.0):
+def exact_non_negative(X, y, w, guess, *, fit_intercept=True, ridge=0.0, levels=None):
     """The slopes from 0 up that fit best, by Murty's rule from a guess at which are positive.
 
     It ends only where the conditions for an optimum hold, so a wrong guess just takes longer.
@@ -302,6 +368,9 @@ def exact_non_negative(X, y, w, guess, *, fit_intercept=True, ridge=0.0):
     k, is_free = X.shape[1], np.array(guess)
     sums = cross_products(np.column_stack([np.ones(len(y)), X, y]), w)
     sums = sums[1:, 1:] - np.outer(sums[0, 1:], sums[0, 1:]) / sums[0, 0] * int(fit_intercept)
+    if levels is not None:
+        table, _ = without_effects(decimals(np.column_stack([X, y])), levels, decimals(w))
+        sums = (table.T * decimals(w)) @ table
     gram, moment = sums[:k, :k] + decimals(ridge * np.eye(k)), sums[:k, k]
     least = ZERO * np.array([abs(gram[j, j] * sums[k, k]).sqrt() for j in range(k)])
     for _ in range(2 ** min(k + 1, 12)):

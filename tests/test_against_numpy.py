@@ -31,6 +31,7 @@ class Case(NamedTuple):
     y: np.ndarray
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
+    absorb: list | None = None
 
 
 def case(*statuses):
@@ -132,6 +133,28 @@ def expanding(xp):
     return Case(xp.call(normeq.fit_rolling, X, y, None, min_obs=6, weights=w), X, y, w)
 
 
+@case(Status.OK, Status.TOO_FEW_ROWS)
+def in_time(xp):
+    X, y = problem()
+    return Case(xp.call(normeq.fit_rolling, X, y, 7, time=np.arange(N) * 2 // 3, min_obs=6), X, y)
+
+
+@case(Status.OK, Status.TOO_FEW_ROWS)
+def halflife(xp):
+    X, y = problem(n=2 * N)
+    return Case(xp.call(normeq.fit_rolling, X, y, None, halflife=9, min_obs=6), X, y)
+
+
+@case()
+def effects(xp):
+    (X, y), w, row = problem(n=2 * N), some_weights(2 * N), np.arange(2 * N)
+    firm, year = row // 4, row % 5
+    firm[0] = 10  # This row is alone.
+    sets = [normeq.Effects(xp.asarray(codes)) for codes in (firm, year)]
+    cov = [normeq.Cluster(xp.asarray(codes)) for codes in (firm, row % 7)]
+    return Case(xp.fit(X, y, weights=w, absorb=sets, cov=cov), X, y, w, absorb=sets)
+
+
 @case()
 def moments(xp):
     (X, y), w = problem(), some_weights(N)
@@ -149,10 +172,11 @@ def chunks(xp):
 
 def calls(case):
     """The arguments for each method of `Fit`. A word after its name marks a further call."""
-    fit, X, y, weights, groups = case
+    fit, X, y, weights, groups, absorb = case
     terms = fit.coef.shape[-1] + bool(np.any(np.nan_to_num(host(fit.intercept))))
     contrasts, values = np.array([[1.0, 2, -1], [0, 1, 1]])[:, -terms:], np.array([2.0, 0.5])
     by_group = {} if groups is None else {"groups": groups}
+    by_level = by_group | ({} if absorb is None else {"absorb": absorb})
     return {
         "check": ((), {}),
         "f_test": ((contrasts, values), {}),
@@ -160,9 +184,10 @@ def calls(case):
         "influence": ((X, y, weights), by_group),
         "interval": ((X, "confidence", 0.9), by_group),
         "interval prediction": ((X, "prediction", 0.9), by_group),
-        "predict": ((X,), by_group),
-        "residuals": ((X, y), by_group),
-        "score": ((X, y, weights), by_group),
+        "predict": ((X,), by_level),
+        "predict lagged": ((X,), {"lag": 2}),
+        "residuals": ((X, y), by_level),
+        "score": ((X, y, weights), by_level),
         "select": ((slice(-2, None) if fit.shape else ...,), {}),
         "summary": ((), {}),
         "t_test": ((contrasts, values, 0.9), {}),
@@ -272,5 +297,6 @@ def test_every_entry_point_has_a_case():
 
 def test_every_member_is_compared_and_not_only_refused():
     xp = Library("numpy", np.asarray)
-    found = members(xp, weighted(xp)) | {"loo_mse": members(xp, leave_one_out(xp))["loo_mse"]}
+    special = {"loo_mse": leave_one_out, "r2_within": effects, "predict lagged": in_time}
+    found = members(xp, weighted(xp)) | {n: members(xp, f(xp))[n] for n, f in special.items()}
     assert not [name for name, a in found.items() if callable(a) or isinstance(a, Exception)]

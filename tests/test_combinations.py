@@ -161,13 +161,13 @@ def is_accurate_alone(xp, expected):
     """Whether `fit` keeps the promise on a window's rows. JAX would compile for each length."""
     if xp.name == "jax":
         return False
-    plan = dataclasses.replace(expected.plan, entry="fit", min_obs=None)
+    plan = dataclasses.replace(expected.plan, entry="fit", min_obs=None, halflife=None)
     if expected.keys is not None and not (np.diff(np.unique(expected.keys)) <= plan.lags).any():
         plan = dataclasses.replace(plan, lags=0)  # Alone, lags that pair no periods are refused.
     ridge = expected.case.ridge if plan.solver == "leave-one-out" else None
     if ridge is None and plan.solver in RIDGES:
         ridge, plan = expected.ridge, dataclasses.replace(plan, solver="ridge")
     arrays = expected.X, expected.y, expected.keys
-    weights = None if plan.weights is None else expected.w
+    weights = None if plan.weights is None and not expected.plan.halflife else expected.w
     alone = xp.call(entry_points.fitter(plan, False), *arrays, weights=weights, ridge=ridge)
     return host(alone.status) != Status.INACCURATE

@@ -12,6 +12,7 @@ import normeq._api.fit
 import normeq._api.lstsq
 import normeq._api.scan
 import normeq._api.streams
+import normeq._input.effects
 import normeq._input.ridge
 
 from .helpers import B, N, assert_close, problem, some_weights
@@ -73,6 +74,7 @@ def test_the_plain_fit_of_the_guide_is_a_second_reference(xp):
         normeq._api.lstsq,
         normeq._api.scan,
         normeq._api.streams,
+        normeq._input.effects,
         normeq._input.ridge,
     ],
 )

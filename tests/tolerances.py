@@ -7,7 +7,7 @@ import numpy as np
 
 from normeq import Status
 
-from .oracle import GREY, ExactCovariance, ExactFit
+from .oracle import GREY, ExactCovariance, ExactFit, without_singletons
 
 # From docs/accuracy.md, by the bits of the float type.
 COEF = {64: 1e-11, 32: 1e-4}
@@ -15,6 +15,7 @@ STDERR = {64: 1e-9, 32: 1e-3}
 CONDITION_LIMIT = {64: 1e10, 32: 1e5}
 # Of a robust standard error in the classical one, and of 1 - h, at a condition number of 1.
 LEAST_SHARE = {64: 1e-20, 32: 1e-9}
+LIGHTEST_LINK = 1e-14  # Of the weight of a row that joins two sets of effects, in the largest.
 NEAR = 10  # The limits above are "about" their values, which is taken to mean within this factor.
 ROUNDINGS = 16  # The constant of an error that "grows as eps times" something.
 LOST = 0.1  # A result whose relative error may exceed this has no digits, so is not checked.
@@ -40,8 +41,15 @@ class Expected:
         is_present = w != 0
         if self.plan.missing == "drop":
             is_present &= ~np.isnan(X).any(axis=1) & ~np.isnan(y)
+        self.present = np.count_nonzero(is_present)
+        if self.plan.levels:
+            is_present = without_singletons(case.levels, is_present)
+        if self.plan.halflife:
+            time = np.arange(self.plan.n) if case.time is None else case.time
+            w = w * 0.5 ** ((time[place.part] - time[rows]) / self.plan.halflife)
         self.rows, self.X, self.y, self.w = (a[is_present] for a in (rows, X, y, w))
-        self.keys = None if case.keys is None else case.keys[self.rows]
+        self.keys = None if case.keys is None else case.keys[..., self.rows]
+        self.levels = None if case.levels is None else case.levels[:, self.rows]
 
     def narrowed(self, is_on, *, keeps_gaps=False):
         """The same fit as if the design had only these columns, and the results for the others."""
@@ -67,7 +75,21 @@ class Expected:
         return Expected(case, self.place, results), others
 
     def found(self, name):
-        return self.results[name][self.place].astype(float)
+        """The rank is that of the terms, without any effects."""
+        values = self.results[name][self.place].astype(float)
+        return values - self.absorbed_rank if name == "rank" else values
+
+    @functools.cached_property
+    def absorbed_rank(self):
+        """As docs/panels.md counts it, which for three sets may be too high."""
+        if self.levels is None or self.failure:
+            return 0
+        sets = self.levels[np.argsort(np.negative(self.plan.levels), kind="stable")]
+        dummies = [codes[:, None] == np.unique(codes) for codes in sets]
+        return dummies[0].shape[1] + sum(
+            min(np.linalg.matrix_rank(np.c_[other, own]) - other.shape[1] for other in dummies[:j])
+            for j, own in enumerate(dummies[1:], 1)
+        )
 
     def at_rows(self, name, rows):
         penalty, table, _, target = self.place
@@ -94,6 +116,8 @@ class Expected:
                 rank_tol=self.plan.rank_tol or 0.0,
                 column_eps=float(np.finfo(self.X.dtype).eps),
                 aliased=aliased,
+                levels=self.levels,
+                absorbed_rank=self.absorbed_rank,
             )
 
         # A scan and `lstsq` do not say which of the other columns are aliased.
@@ -142,6 +166,8 @@ class Expected:
             mse, error = self.leave_one_out(self.case.ridge.min())
             if not error <= mse * LOST / NEAR**3:
                 return True
+        if self.plan.levels[1:] and exact.w.min() < exact.w.max() * LIGHTEST_LINK * NEAR:
+            return True
         if exact.rank_is_grey or exact.condition > CONDITION_LIMIT[bits] / NEAR:
             return True
         return self.is_beyond_robust_limit
@@ -164,13 +190,15 @@ class Expected:
         whitened = self.terms.whitened[self.is_term]
         classical = ExactCovariance(exact).stderr(whitened)
         robust = self.covariance.stderr(whitened)
+        if (self.covariance.cancellation(whitened) * self.eps * NEAR**3 > self.stderr_tol).any():
+            return True
         return bool(((robust > 0) & (robust < least * classical)).any())
 
     @property
     def size(self):
         """Of the numbers whose difference is a residual."""
-        exact = self.exact
-        return abs(exact.y_mean) + exact.y_sd + abs(exact.coef) @ exact.x_sd
+        y_mean, y_sd, x_sd = self.exact.whole
+        return abs(y_mean) + y_sd + abs(self.exact.coef) @ x_sd
 
     def perfection(self, eps):
         """Whether the residuals are only rounding: True, False, or None near the threshold."""
@@ -204,8 +232,11 @@ class Expected:
     @functools.cached_property
     def residual_errors(self):
         exact = self.exact
-        distance = abs(self.X - exact.x_mean) @ (1 / np.where(exact.x_sd > 0, exact.x_sd, np.inf))
-        return self.line_error(distance) + 4 * self.eps * abs(exact.residuals)
+        distance = abs(exact.deviations) @ (1 / np.where(exact.x_sd > 0, exact.x_sd, np.inf))
+        _, y_sd, x_sd = exact.whole  # The effects have their digits beside these.
+        of_effects = self.coef_tol * (y_sd + abs(exact.coef) @ x_sd) * bool(self.plan.levels)
+        of_effects = of_effects * np.sqrt(np.maximum(exact.w.mean() / exact.w, 1))
+        return self.line_error(distance) + 4 * self.eps * abs(exact.residuals) + of_effects
 
     @property
     def rms_error(self):

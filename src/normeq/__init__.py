@@ -14,6 +14,7 @@ from ._core.inference.influence import Influence
 from ._core.inference.prediction import Score
 from ._core.inference.wald import FTest
 from ._input.covariance import Cluster, NeweyWest
+from ._input.effects import Effects
 from ._input.ridge import LeaveOneOut, PerFit
 from ._result.fit import Fit
 from ._result.outcome import FitError, FitWarning
@@ -21,6 +22,7 @@ from ._result.summary import Summary
 
 __all__ = [
     "Cluster",
+    "Effects",
     "Estimates",
     "Explanation",
     "FTest",

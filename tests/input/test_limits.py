@@ -103,7 +103,7 @@ def test_real_sizes_are_accepted(call, monkeypatch):
     def stop(*args):
         raise Accepted
 
-    for name in ("least_squares", "ridge_regression", "grouped"):
+    for name in ("regression", "grouped"):
         monkeypatch.setattr(_fit, name, stop)
     with pytest.raises(Accepted):
         call()

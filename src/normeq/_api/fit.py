@@ -4,19 +4,21 @@ import functools
 import math
 from typing import Any, Literal, Unpack
 
-from .._backend import Array, Backend, backend_of, not_for_torch_compile, replace, tree_map
+from .._backend import Array, Backend, backend_of, not_for_torch_compile, replace
 from .._core.data.groups import Codes, grouped
 from .._core.data.problems import RowSource
-from .._core.data.window_rows import WindowRows
+from .._core.data.rows import Rows
+from .._core.data.window_rows import windows_in
 from .._core.inference.estimates import FittedModel
-from .._core.models.least_squares import least_squares, suits_dual
+from .._core.models.effects.absorb import with_effects
+from .._core.models.least_squares import suits_dual
 from .._core.models.leave_one_out.choice import choose_ridge
-from .._core.models.non_negative import non_negative
-from .._core.models.ridges import ridge_regression
+from .._core.models.regression import regression
 from .._core.solve.casting import flag_lossy_cast
 from .._core.solve.solution import LinearModel
-from .._input.codes import check_time, read_groups, with_key
+from .._input.codes import check_time, read_groups, with_key, with_levels
 from .._input.covariance import Covariance, whole_number
+from .._input.effects import Absorb
 from .._input.labels import column_names
 from .._input.limits import (
     check_group_count,
@@ -25,14 +27,15 @@ from .._input.limits import (
     check_robust_windows,
     result_bytes,
 )
-from .._input.options import Keywords, Options, read_options
+from .._input.options import Keywords, Options, read_options, refuse_effects
 from .._input.per_fit import repeat_targets, with_added_axes
 from .._input.ridge import LeaveOneOut, PerFit
 from .._input.shapes import Data, read_data
-from .._result.fit import Fit, fitted_of
+from .._input.windows import Timing, read_spans
+from .._result.fit import Fit, fitted_of, layout_of
 from .._result.layout import Layout, with_target_axes
 from .._result.outcome import about_constant_column, warn_of
-from .types import Input, Library
+from .types import Duration, Input, Library
 
 
 @not_for_torch_compile
@@ -50,6 +53,7 @@ def fit(
     singular: Literal["drop", "minimum_norm"] = "drop",
     rank_tol: float | None = None,
     cov: Covariance = "classical",
+    absorb: Absorb = None,
     precision: Literal["auto", "fast", "extended"] = "auto",
 ) -> Fit[Library]:
     """Fit one linear regression by least squares, or many at once.
@@ -75,8 +79,10 @@ def fit(
             With "minimum_norm", the slopes are those of least norm among all that fit as well.
         rank_tol: Also alias a column whose unexplained norm is below this share of its norm.
             By default only the rounding of the stored values is allowed for.
-        cov: The covariance that inference uses: "classical", "HC0" to "HC3", a `Cluster` or a
-            `NeweyWest`.
+        cov: The covariance that inference uses: "classical", "HC0" to "HC3", a `Cluster`, a list
+            of two, or a `NeweyWest`.
+        absorb: Fixed effects, as `Effects` or a list of them. They take the place of the intercept,
+            and the results are those of the fit with a dummy for each level.
         precision: "auto" keeps the accuracy promise at the least cost. "extended" always works
             in double-double. "fast" makes one pass and one factorisation, and a fit that may then
             miss the promise is `INACCURATE`.
@@ -101,6 +107,7 @@ def fit(
         singular=singular,
         rank_tol=rank_tol,
         cov=cov,
+        absorb=absorb,
         precision=precision,
     )
     return _with_warning(plain_fit(X, y, options))
@@ -108,7 +115,8 @@ def fit(
 
 def plain_fit(X: Any, y: Any, options: Options) -> Fit:
     """`fit`, with no warning."""
-    data = _read(X, y, options, has_dual=options.model.has_dual and options.columns is None)
+    has_dual = options.model.has_dual and options.columns is None and not options.absorb
+    data = _read(X, y, options, has_dual=has_dual)
     return _solve(X, y, data, data.rows.nonempty(data.xp), options, "plain")
 
 
@@ -120,18 +128,14 @@ def _solve(X: Any, y: Any, data: Data, source: RowSource, options: Options, kind
     if ridge is not None or columns is not None:
         source = _with_axes_of(xp, source, model, ridge, kind)
     check_result(_size(xp, source, model, ridge))
-    if model.positive:
-        fitted = FittedModel(
-            replace(non_negative(xp, source, model, ridge), ridge=ridge), None, model
-        )
-    elif ridge is not None:
-        fitted = FittedModel(ridge_regression(xp, source, model, ridge), None, model)
-    elif candidates is not None:
+    if candidates is not None and ridge is None:
         fitted = FittedModel(choose_ridge(xp, source, model, candidates.values), None, model)
     else:
-        fitted = least_squares(xp, source, model)
+        fitted = (with_effects if options.absorb else regression)(xp, source, model, ridge)  # type: ignore[arg-type]
     if data.cast is not None:
-        fitted = replace(fitted, solution=flag_lossy_cast(xp, fitted.solution, data.cast))
+        fitted = replace(
+            fitted, solution=flag_lossy_cast(xp, fitted.solution, fitted.model, data.cast)
+        )
     names = column_names(y)
     names = names if names is None or len(names) == math.prod(data.targets) else None
     layout = Layout(
@@ -172,6 +176,7 @@ def fit_groups(
 
 def grouped_fit(X: Any, y: Any, groups: Any, n_groups: int | None, options: Options) -> Fit:
     """`fit_groups`, with no warning."""
+    refuse_effects(options, "groups")
     data = _read(X, y, options)
     xp, rows = data.xp, data.rows
     if rows.x.ndim > 2:
@@ -196,7 +201,10 @@ def grouped_fit(X: Any, y: Any, groups: Any, n_groups: int | None, options: Opti
 def fit_rolling(
     X: Input[Library],
     y: Input[Library],
-    window: int | None,
+    window: float | Duration | None,
+    *,
+    time: Any = None,
+    halflife: float | Duration | None = None,
     **options: Unpack[Keywords],
 ) -> Fit[Library]:
     """Fit one regression to the window of rows that ends at each row.
@@ -204,44 +212,57 @@ def fit_rolling(
     Args:
         X: `(*batch, n, k)`, or `(n,)` for one column.
         y: `(*batch, n, *targets)`.
-        window: Its length: fit `i` has rows `i - window + 1` to `i`. With None it expands from
-            the first row.
-        **options: Those of `fit`. By default `min_obs` is `window`, or the number of terms for an
-            expanding window.
+        window: Its length: fit `i` has rows `i - window + 1` to `i`, or those with
+            `time[i] - window < time <= time[i]`. With None it expands from the first row.
+        time: Sorted numbers or dates, `(n,)`. With dates, `window` and `halflife` are durations,
+            such as "365d".
+        halflife: With a `window` of None, the age at which a row's weight is halved. It is in
+            rows, or in the units of `time`.
+        **options: Those of `fit`. By default `min_obs` is `window` if that counts rows, and
+            otherwise the number of terms.
 
     Returns:
-        The fits, of shape `(*batch, n, *targets)`. Their methods pair row `i` with fit `i`.
+        The fits, of shape `(*batch, n, *targets)`. Their methods pair row `i` with fit `i`, which
+        has seen that row. For forecasts, pass them `lag=1`.
 
     Examples:
         >>> import normeq
         >>> print(normeq.fit_rolling([0, 1, 2, 3], [0, 1, 3, 7], 3).coef.round(9).ravel())
         [nan nan 1.5 3. ]
     """
-    min_obs = options.pop("min_obs", None)
-    return _with_warning(*rolling_fit(X, y, window, min_obs, read_options(**options)))
+    min_obs, timing = options.pop("min_obs", None), Timing(window, halflife, time)
+    return _with_warning(*rolling_fit(X, y, timing, min_obs, read_options(**options)))
 
 
 def rolling_fit(
-    X: Any, y: Any, window: int | None, min_obs: int | None, options: Options
+    X: Any, y: Any, timing: Timing, min_obs: int | None, options: Options
 ) -> tuple[Fit, Array]:
     """`fit_rolling`, with no warning; and which windows are past the warm-up, along their axis."""
+    refuse_effects(options, "windows")
     data = _read(X, y, options)
-    xp, rows = data.xp, data.rows
-    length = rows.n if window is None else whole_number("window", window, 1)
-    least = rows.k + options.model.has_intercept if window is None else length
+    xp, rows, model = data.xp, data.rows, options.model
+    spans, periods = read_spans(xp, timing, X, rows)
+    counts_rows = timing.window is not None and timing.time is None
+    least = timing.window if counts_rows else rows.k + model.has_intercept
     least = least if min_obs is None else whole_number("min_obs", min_obs, 0)
-    if window is not None and least > length:
-        raise ValueError(f"min_obs is {least}, so no window of {window} rows could reach it.")
-    if not rows.n:
-        raise ValueError("X has no rows, so there are no windows.")
-    length, least = min(length, rows.n), min(least, rows.n + 1)  # More would change nothing.
-    if options.model.cov != "classical" or options.model.chooses_ridge or options.model.positive:
-        check_robust_windows(rows.n, length)
-    series = tree_map(lambda a: xp.expand_dims(a, axis=-3), rows)
-    last = xp.reshape(xp.indices(rows.n, rows.x), (*[1] * (rows.x.ndim - 2), rows.n, 1))
-    windows = WindowRows(series, last, length, least)
-    is_due = xp.reshape(last >= least - 1, (rows.n, *[1] * len(data.targets)))
-    return _solve(X, y, data, windows, options, "rolling"), is_due
+    if counts_rows and least > timing.window:
+        raise ValueError(
+            f"min_obs is {least}, so no window of {timing.window} rows could reach it."
+        )
+    least = int(min(least, rows.n + 1))  # More would change nothing.
+    visits_rows = model.cov != "classical" or model.chooses_ridge or model.positive
+    if visits_rows:
+        check_robust_windows(rows.n, spans.longest, spans.is_traced and timing.window is not None)
+    reads_factor = visits_rows or model.minimum_norm or data.cast is not None or xp.differentiates
+    model = replace(
+        model, has_halflife=spans.clock is not None, is_packed=not reads_factor and rows.k > 1
+    )
+    fit = _solve(
+        X, y, data, windows_in(xp, rows, spans, least), options._replace(model=model), "rolling"
+    )
+    so_far = spans.last if timing.series is None else spans.last - timing.series
+    is_due = xp.reshape(so_far >= least - 1, (rows.n, *[1] * len(data.targets)))
+    return Fit(fitted_of(fit), replace(layout_of(fit), periods=periods)), is_due
 
 
 def _with_axes_of(
@@ -269,8 +290,11 @@ def _with_warning(result: Fit, is_due: Array | None = None) -> Fit:
 def _read(X: Any, y: Any, options: Options, *, has_dual: bool = False) -> Data:
     """The data, with each row's cluster or period, and as many targets as its options make."""
     per_fit = {"ridge": options.ridge, "columns": options.columns}
-    data = read_data(X, y, options.weights, options.missing, has_dual=has_dual, **per_fit)
+    missing = options.missing if options.has_gaps else "propagate"
+    data = read_data(X, y, options.weights, missing, has_dual=has_dual, **per_fit)
     rows = with_key(data.xp, data.rows, options.cov, X)
+    if options.absorb:
+        rows = with_levels(data.xp, rows, options.absorb, X)
     if options.checks_time:
         check_time(data.xp, rows, options.cov)
     if (targets := data.per_fit.enlarged(data.targets)) != data.targets:
@@ -285,4 +309,8 @@ def _size(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None 
     designs = fits if model.positive else model.shape_with(rows.design_shape, ridge)
     order = rows.n if suits_dual(xp, rows, model) else rows.k
     is_robust = model.cov != "classical"
-    return result_bytes(xp, rows.dtype, rows.k, fits, designs, is_robust=is_robust, order=order)
+    levels = sum(rows.level_counts) if isinstance(rows, Rows) else 0
+    order = rows.k if levels else order
+    return result_bytes(
+        xp, rows.dtype, rows.k, fits, designs, is_robust=is_robust, order=order, levels=levels
+    )

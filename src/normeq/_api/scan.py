@@ -5,7 +5,7 @@ from typing import Unpack
 from .._backend import not_for_torch_compile
 from .._core.models.scans import scan
 from .._input.limits import check_result, result_bytes
-from .._input.options import Keywords, read_options
+from .._input.options import Keywords, read_options, refuse_effects
 from .._input.scans import read_scan
 from .._result.fit import Fit
 from .._result.layout import Layout, with_target_axes
@@ -41,6 +41,7 @@ def fit_scan(
         [2.]
     """
     checked = read_options(**options)
+    refuse_effects(checked, "a scan")
     if not checked.model.has_inference or checked.columns is not None:
         raise ValueError(
             "A scan tests one slope at a time by plain least squares, so it takes no ridge, "

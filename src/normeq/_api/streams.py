@@ -30,7 +30,7 @@ from .._core.solve.streams import mergeable_moments, solve_merged
 from .._input.arrays import operands
 from .._input.labels import check_last_labels, column_names, columns_differ
 from .._input.limits import check_result, result_bytes
-from .._input.options import Keywords, Options, read_options
+from .._input.options import Keywords, Options, read_options, refuse_effects
 from .._input.per_fit import PerFitOptions, read_columns, repeat_targets, with_added_axes
 from .._input.ridge import PerFit, read_ridge, values_of
 from .._input.shapes import read_data
@@ -163,7 +163,7 @@ def quiet_fit(total: Moments, model: LinearModel, ridge: Any, columns: Any = Non
     solver = non_negative_of_moments if model.positive else solve_merged
     solution = solver(xp, m, replace(model, precision=total._precision), ridge)
     if total._cast is not None:
-        solution = flag_lossy_cast(xp, solution, total._cast)
+        solution = flag_lossy_cast(xp, solution, model, total._cast)
     solution = project_to_minimum_norm(xp, solution, model) if model.minimum_norm else solution
     fitted = FittedModel(replace(solution, ridge=ridge), None, model)
     fitted = with_target_axes(xp, fitted, m.status.ndim - 1, targets)
@@ -289,6 +289,7 @@ def fit_chunks(
     from tqdm import tqdm
 
     checked = read_options(**options)
+    refuse_effects(checked, "a stream")
     if checked.model.cov != "classical":
         raise ValueError(
             "A robust cov needs a second pass, and a stream is read once. "

@@ -4,6 +4,7 @@ An argument of type `Input[Library]` binds `Library` unless it is data that NumP
 argument does, the results are NumPy's.
 """
 
+import datetime
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
@@ -27,6 +28,7 @@ class _ArrowTable(Protocol):
     def to_batches(self) -> Any: ...
 
 
+Duration: TypeAlias = str | datetime.timedelta | np.timedelta64
 Input: TypeAlias = (
     Library | np.ndarray[Any, Any] | np.generic | float | Sequence[Any] | _Labelled | _ArrowTable
 )

@@ -3,12 +3,14 @@
 A library may have a tuned form of each. `python -m benchmarks.tuning` shows what that gains.
 """
 
+from typing import Any
+
 from .operations import Operations
-from .records import Array
+from .records import Array, T, leaves, tree_map
 
 
 class Kernels:
-    """Cross products of rows, and the Cholesky factorisation."""
+    """Cross products of rows, running sums, and the Cholesky factorisation."""
 
     def __init__(self, xp: Operations) -> None:
         self.xp = xp
@@ -45,6 +47,21 @@ class Kernels:
         xp = self.xp
         wv = v if w is None else w * v
         return xp.sum(wv, axis=-1), xp.matvec(z.mT, wv), xp.inner(wv, v)
+
+    def running_sums(self, terms: T, initial: T | None, decay: Array | None) -> T:
+        """S_0 = initial or 0, and S_i = decay_i S_{i-1} + terms_i, along the last axis but one.
+
+        The terms may be overwritten, and may be a record that has arithmetic.
+        """
+        xp = self.xp
+        steps: Any = terms
+        zero = tree_map(xp.zeros_like, steps[..., 0, :])
+        sums = [zero if initial is None else zero + initial]
+        for i in range(1, leaves(terms)[0].shape[-2]):
+            sums.append(
+                steps[..., i, :] + (sums[-1] if decay is None else sums[-1] * decay[..., i, :])
+            )
+        return tree_map(lambda *parts: xp.stack(parts, axis=-2), *sums)
 
     def inverse_cholesky(self, gram: Array) -> Array:
         """Upper triangular T with `T' gram T = I`. It is not finite where there is no such T."""

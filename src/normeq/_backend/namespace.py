@@ -14,7 +14,9 @@ class Namespace:
 
     if TYPE_CHECKING:
         abs = add = exp = expm1 = hypot = log = log1p = sqrt = cast(Callable[..., Array], ...)
-        clip = isfinite = isnan = logical_and = maximum = minimum = nextafter = round = where = abs
+        clip = isfinite = isnan = logical_and = logical_or = maximum = minimum = nextafter = (
+            round
+        ) = where = abs
         all = any = argmax = argmin = count_nonzero = cumulative_sum = max = min = sum = abs
         arange = asarray = empty = eye = full = full_like = ones = ones_like = zeros = abs
         astype = broadcast_arrays = broadcast_to = concat = expand_dims = flip = moveaxis = abs

@@ -47,6 +47,12 @@ class Operations(Namespace):
         """
         return self.linalg.solve(matrix, vector[..., None])[..., 0]
 
+    def solve_symmetric(
+        self, times: Callable[[T, Array], Array], solve: Callable[[T, Array], Array], a: T, b: Array
+    ) -> Array:
+        """`solve(a, b)`, differentiated as the x for which `times(a, x)` is b."""
+        return solve(a, b)
+
     # Making and moving arrays
 
     def device(self, array: Array) -> Any:
@@ -102,6 +108,50 @@ class Operations(Namespace):
         order = self.argsort(codes, stable=True)
         bounds = self.searchsorted(self.take(codes, order), self.indices(count + 1, codes))
         return order, self.astype(bounds[1:] - bounds[:-1], codes.dtype)
+
+    def gather(self, values: Array, codes: Array) -> Array:
+        """The entries along the last axis that the codes name. The other axes broadcast."""
+        values = self.reshape(values, (*[1] * (codes.ndim - values.ndim), *values.shape))
+        if math.prod(codes.shape[:-1]) == 1:  # Where either is shared, `take` is much quicker.
+            return self.take(values, self.reshape(codes, (-1,)), axis=values.ndim - 1)
+        if math.prod(values.shape[:-1]) == 1:
+            flat = (self.reshape(a, (-1,)) for a in (values, codes))
+            return self.reshape(self.take(*flat), codes.shape)
+        return self.take_along_axis(values, codes, axis=-1)
+
+    # Reductions by segment. The codes run from 0 to `count - 1`, and broadcast with the values.
+
+    def segment_sum(self, values: Array, codes: Array, count: int) -> Array:
+        """For each code, the sum along the last axis of the values that have it."""
+        return self._by_segment("add", 0, values, codes, count)
+
+    def segment_min(self, values: Array, codes: Array, count: int) -> Array:
+        """For each code, the least of the integers that have it, or else the largest there is."""
+        return self._by_segment("minimum", self.iinfo(values.dtype).max, values, codes, count)
+
+    def _by_segment(self, name: str, empty: int, values: Array, codes: Array, count: int) -> Array:
+        lead = np.broadcast_shapes(values.shape[:-1], codes.shape[:-1])
+        if (size := math.prod(lead)) != 1:
+            codes = codes + self.reshape(self.indices(size, codes) * count, (*lead, 1))
+        values = self.reshape(self.broadcast_to(values, (*lead, codes.shape[-1])), (-1,))
+        start = self.full((size * count,), empty, dtype=values.dtype, device=self.device(values))
+        found = self.scatter(name, start, self.reshape(codes, (-1,)), values)
+        return self.reshape(found, (*lead, count))
+
+    def scatter(self, name: str, array: Array, places: Array, values: Array) -> Array:
+        """A 1-D array, which may be reused, with values put in by "add" or "minimum"."""
+        if not (n := places.shape[0]):
+            return array
+        combine, order = getattr(self, name), self.argsort(places, stable=True)
+        places, values = self.take(places, order), self.take(values, order)
+        for gap in (2**i for i in range((n - 1).bit_length())):
+            paired = combine(values[gap:], values[: n - gap])
+            paired = self.where(places[gap:] == places[: n - gap], paired, values[gap:])
+            values = self.concat([values[:gap], paired])
+        every = self.astype(self.indices(array.shape[0], places), places.dtype)
+        last = self.clip(self.searchsorted(places, every, side="right") - 1, min=0)
+        is_used = self.take(places, last) == every
+        return self.where(is_used, combine(array, self.take(values, last)), array)
 
     # Arithmetic
 

@@ -31,6 +31,23 @@ class Torch(Backend):
     def with_value(self, expression: Array, value: Array | float) -> Array:
         return expression - expression.detach() + value
 
+    def solve_symmetric(
+        self, times: Callable[[T, Array], Array], solve: Callable[[T, Array], Array], a: T, b: Array
+    ) -> Array:
+        def on_arrays(function: Callable[[T, Array], Array]) -> Callable[..., Array]:
+            def call(vector: Array, *arrays: Array) -> Array:
+                given = iter(arrays)
+                return function(tree_map(lambda _: next(given), a), vector)
+
+            return call
+
+        return _SymmetricSolve.apply(on_arrays(times), on_arrays(solve), b, *leaves(a))
+
+    def scatter(self, name: str, array: Array, places: Array, values: Array) -> Array:
+        if name == "add":
+            return array.index_add(0, places, values)
+        return array.scatter_reduce(0, places.long(), values, "amin")
+
     def to_numpy(self, array: Array) -> Array:
         # Within `torch.func.grad`, a tensor is a wrapper that has no storage of its own.
         return np.from_dlpack(torch.func.debug_unwrap(array.detach().resolve_neg().cpu()))
@@ -88,6 +105,42 @@ class TorchExecution(InPlaceExecution):
     ) -> T:
         result = value(self.xp, *self.xp.constant(args))
         return self.run(smooth, result, *args) if any(map(_is_tracked, leaves(args))) else result
+
+
+class _SymmetricSolve(torch.autograd.Function):  # type: ignore[misc]
+    """The x for which A x = b, where A is made of some arrays. Then A dx = db - dA x."""
+
+    @staticmethod
+    def forward(times: Any, solve: Any, b: Array, *arrays: Array) -> Array:
+        return solve(b, *arrays)
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, x: Array) -> None:
+        context.functions, arrays = inputs[:2], inputs[3:]
+        context.save_for_backward(x, *arrays)
+        context.save_for_forward(x, *arrays)
+
+    @staticmethod
+    def backward(context: Any, cotangent: Array) -> Any:
+        adjoint = _SymmetricSolve.apply(*context.functions, cotangent, *context.saved_tensors[1:])
+        (of_floats,) = _SymmetricSolve.pullback(context)[1](-adjoint)
+        return None, None, adjoint, *map(of_floats.get, range(len(context.saved_tensors) - 1))
+
+    @staticmethod
+    def jvp(context: Any, *tangents: Any) -> Array:
+        # Forward mode cannot be nested, so the pullback is transposed.
+        product, pullback = _SymmetricSolve.pullback(context)
+        (of_floats,), pushforward = torch.func.vjp(pullback, product)
+        (change,) = pushforward(({i: tangents[3 + i] for i in of_floats},))
+        arrays = context.saved_tensors[1:]
+        return _SymmetricSolve.apply(*context.functions, tangents[2] - change, *arrays)
+
+    @staticmethod
+    def pullback(context: Any) -> Any:
+        """A x, and its pullback to the arrays of floats, by their positions."""
+        (times, _), (x, *arrays) = context.functions, context.saved_tensors
+        floats = {i: a for i, a in enumerate(arrays) if a.is_floating_point()}
+        return torch.func.vjp(lambda f: times(x, *(dict(enumerate(arrays)) | f).values()), floats)
 
 
 class _Float64Products(torch.overrides.TorchFunctionMode):  # type: ignore[misc]

@@ -1,18 +1,18 @@
 """Integers that label rows: groups, clusters and periods."""
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend, backend_of
-from .._core.data.passes import AT_ONCE
+from .._backend import NUMPY, Array, Backend, backend_of, replace
 from .._core.data.rows import Rows
 from .arrays import NotRealError, operand_of
-from .covariance import Cluster, NeweyWest
+from .covariance import NeweyWest, clusters_of
+from .effects import Effects
 from .labels import check_indexes
-from .limits import check_lags
+from .limits import check_lags, check_level_count
 from .shapes import broadcasts, without
 
 _FIRST_TIMES = 1024  # Two close periods are usually among these, which spares sorting the rest.
@@ -43,6 +43,8 @@ def read_codes(
                 is_shifted = relative and math.prod(values.shape)
                 return codes - xp.astype(xp.min(values), integer) if is_shifted else codes
         values = source.to_numpy(values)
+    if xp is NUMPY and values.dtype == integer and mask is None and not relative:
+        return values
     is_missing = np.isnan(values) | (False if mask is None else mask)
     known = values[~is_missing]
     if values.dtype.kind == "f" and not (np.isfinite(known) & (known == np.round(known))).all():
@@ -63,22 +65,84 @@ def with_key(xp: Backend, rows: Rows, cov: Any, X: Any) -> Rows:
     """The rows with the clusters or periods that `cov` gives them."""
     if isinstance(cov, NeweyWest):
         check_lags(int(cov.lags), xp.iinfo(xp.default_dtype("integral", rows.x)).max)
-    if isinstance(cov, Cluster):
-        name, key, limit = "codes", read_codes(xp, "codes", cov.codes, X, rows.x), cov.n_clusters
-    elif isinstance(cov, NeweyWest) and cov.time is not None:
-        name, key, limit = "time", read_codes(xp, "time", cov.time, X, rows.x, relative=True), None
-    else:
+    if isinstance(cov, str):
         return rows
-    shape = (1,) * (rows.x.ndim - 2) + tuple(key.shape) if key.ndim == 1 else tuple(key.shape)
+    if isinstance(cov, NeweyWest):
+        if cov.time is None:
+            return rows
+        key = _along_rows(
+            xp, rows, "time", read_codes(xp, "time", cov.time, X, rows.x, relative=True)
+        )
+        return replace(_within_range(xp, rows, "time", key, None), key=key)
+    keys = []
+    for cluster in clusters_of(cov):
+        keys.append(
+            _along_rows(xp, rows, "codes", read_codes(xp, "codes", cluster.codes, X, rows.x))
+        )
+        rows = _within_range(xp, rows, "codes", keys[-1], cluster.n_clusters)
+    return replace(rows, key=(*keys, _paired(xp, *keys)) if keys[1:] else keys[0])
+
+
+def with_levels(
+    xp: Backend, rows: Rows, sets: Sequence[Effects], X: Any, fitted: Sequence[int] | None = None
+) -> Rows:
+    """The rows with their levels, in the set that has the most first.
+
+    New rows are given the number of levels that each set was `fitted` with, and may have others.
+    """
+    levels, counts = [], []
+    for i, effects in enumerate(sets):
+        codes = _along_rows(xp, rows, "absorb", read_codes(xp, "absorb", effects.codes, X, rows.x))
+        counts.append(_level_count(effects, rows.n) if fitted is None else fitted[i])
+        if fitted is None:
+            rows = _within_range(xp, rows, "absorb", codes, counts[-1])
+            codes = xp.clip(codes, 0, counts[-1] - 1) if rows.is_weighted else codes
+        levels.append(codes)
+    order = sorted(range(len(sets)), key=lambda i: -counts[i])
+    return replace(rows, levels=tuple(levels[i] for i in order), level_counts=tuple(counts))
+
+
+def _level_count(effects: Effects, rows: int) -> int:
+    count = effects.n_levels
+    if count is None:
+        # Under `jit` the codes that were read are traced, even if those that were given are known.
+        codes, mask, _ = operand_of("absorb", effects.codes)
+        if (source := backend_of(codes)).is_traced(codes):
+            raise TypeError(
+                "Give n_levels: the codes are being traced, so it cannot be read off them."
+            )
+        codes = source.to_numpy(codes)
+        count = int(np.fmax.reduce(codes if mask is None else codes[~mask], None, initial=0)) + 1
+    check_level_count(count, rows)
+    return int(count)
+
+
+def _along_rows(xp: Backend, rows: Rows, name: str, codes: Array) -> Array:
+    """Codes for each row, as `(*batch, n, 1)`."""
+    shape = (1,) * (rows.x.ndim - 2) * (codes.ndim == 1) + tuple(codes.shape)
     full = (*rows.shape[:-1], rows.n)
     is_larger = any(a > max(b, 1) for a, b in zip(shape, full, strict=False))
     if not broadcasts(shape, full) or is_larger or shape[-1] != rows.n:
         options = " or ".join(map(str, dict.fromkeys([(rows.n,), full])))
         raise ValueError(
-            f"{name} has shape {tuple(key.shape)}. Give one for each row, in shape {options}."
+            f"{name} has shape {tuple(codes.shape)}. Give one for each row, in shape {options}."
         )
-    key = xp.reshape(key, (*shape, 1))
-    return replace(_within_range(xp, rows, name, key, limit), key=key)
+    return xp.reshape(codes, (*shape, 1))
+
+
+def _paired(xp: Backend, a: Array, b: Array) -> Array:
+    """A code for each combination of two."""
+    a, b = xp.broadcast_arrays(xp.clip(a, min=0), xp.clip(b, min=0))
+    if not xp.is_traced(a) and not xp.is_traced(b) and math.prod(a.shape):
+        width = int(xp.max(b)) + 1
+        if (int(xp.max(a)) + 1) * width <= xp.iinfo(a.dtype).max:
+            return a * width + b
+    shape, a, b = a.shape, xp.reshape(a, (-1,)), xp.reshape(b, (-1,))
+    order = xp.argsort(b)
+    order = xp.take(order, xp.argsort(xp.take(a, order), stable=True))
+    a, b = xp.take(a, order), xp.take(b, order)
+    is_new = xp.astype((a != xp.roll(a, 1)) | (b != xp.roll(b, 1)), a.dtype)
+    return xp.reshape(xp.take(xp.cumulative_sum(is_new), xp.argsort(order)), shape)
 
 
 def check_time(xp: Backend, rows: Rows, cov: Any) -> None:
@@ -164,7 +228,5 @@ def _within_range(xp: Backend, rows: Rows, name: str, codes: Array, limit: int |
 
 def _present(xp: Backend, rows: Rows) -> Array | None:
     """Which rows count, as `(*batch, n, 1 or targets)`; None if all do, or if that is not known."""
-    if not rows.is_weighted:
-        return None
-    w: Array = rows.block(xp, 0, 1, rows.n, AT_ONCE._replace(raw=True)).w
-    return None if xp.is_traced(w) else xp.astype(w.mT, xp.bool, copy=False)
+    w = rows.weights(xp)
+    return None if w is None or xp.is_traced(w) else xp.astype(w.mT, xp.bool, copy=False)

@@ -1,6 +1,7 @@
 """The choices for `cov` that take arguments."""
 
 import numbers
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
@@ -13,7 +14,7 @@ class Cluster:
     """Errors that may be correlated within clusters of rows.
 
     The covariance has the factor `G/(G-1) * (n-1)/(n-rank)`, and tests have `G - 1` degrees of
-    freedom, where G counts the clusters that have a row present.
+    freedom, where G counts the clusters that have a row present. A list of two clusters both ways.
 
     Attributes:
         codes: Each row's cluster, as integers from 0: `(n,)` or `(*batch, n)`.
@@ -46,19 +47,31 @@ class NeweyWest:
         check_lags(whole_number("lags", self.lags, 0), 2**63 - 1)
 
 
-Covariance: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3"] | Cluster | NeweyWest
+Covariance: TypeAlias = (
+    Literal["classical", "HC0", "HC1", "HC2", "HC3"] | Cluster | NeweyWest | Sequence[Cluster]
+)
 
 
-def key_of(cov: Any) -> Any:
-    """The rows' clusters or periods, or None."""
-    return cov.codes if isinstance(cov, Cluster) else getattr(cov, "time", None)
+def keys_of(cov: Any) -> list[Any]:
+    """The rows' clusters in each way, or their periods."""
+    if isinstance(cov, NeweyWest):
+        return [] if cov.time is None else [cov.time]
+    return [] if isinstance(cov, str) else [one.codes for one in clusters_of(cov)]
 
 
-def keyed(cov: Any, key: Any) -> Any:
-    """The same covariance, with these clusters or periods if it takes any."""
-    if isinstance(cov, Cluster):
-        return replace(cov, codes=key)
-    return replace(cov, time=key) if isinstance(cov, NeweyWest) else cov
+def clusters_of(cov: Any) -> Sequence[Cluster]:
+    """One or two sets of clusters."""
+    return (cov,) if isinstance(cov, Cluster) else cov
+
+
+def keyed(cov: Any, keys: Sequence[Any]) -> Any:
+    """The same covariance, with these in place of its `keys_of`."""
+    if not keys:
+        return cov
+    if isinstance(cov, NeweyWest):
+        return replace(cov, time=keys[0])
+    clusters = tuple(replace(c, codes=key) for c, key in zip(clusters_of(cov), keys, strict=True))
+    return clusters if clusters[1:] else clusters[0]
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

@@ -12,6 +12,7 @@ MAX_ENCODED_VALUES = 2 * 10**9  # In the design that a formula makes: 16 GB.
 MAX_RIDGES = 100_000
 MAX_RESULT_BYTES = 64 * 10**9
 MAX_SURPLUS_GROUPS = 10_000_000  # Beyond one for each row.
+MAX_SURPLUS_LEVELS = 1_000_000
 MAX_WINDOW_ROWS = 10**10  # The rows in all the windows of one series, for robust errors.
 MAX_EXPLAINED_COLUMNS = 1_000
 MAX_EXPLAINED_VALUES = 100_000_000
@@ -33,14 +34,16 @@ def result_bytes(
     *,
     is_robust: bool = False,
     order: int | None = None,
+    levels: int = 0,
 ) -> int:
     """The size of a `Fit` with k columns, where `fits` and `designs` are the shapes of its parts.
 
     A design has a k × k factor, and each fit's robust covariance has two. The rest are the vectors
-    and scalars of `Design` and `Solution`. The dual has a factor of another `order`.
+    and scalars of `Design` and `Solution`. The dual has a factor of another `order`. Each column
+    and target has an effect for each of the `levels`.
     """
-    per_design = (k if order is None else order) ** 2 + 5 * k + 5
-    per_fit = k + 8 + (2 * (k + 1) ** 2 if is_robust else 0)
+    per_design = (k if order is None else order) ** 2 + 5 * k + 5 + levels * (k + 1)
+    per_fit = k + 8 + levels + (2 * (k + 1) ** 2 if is_robust else 0)
     return (size_of(designs) * per_design + size_of(fits) * per_fit) * float_bytes(xp, dtype)
 
 
@@ -77,7 +80,8 @@ def check_levels(widest: dict[str, int], columns: int, rows: int) -> None:
         raise ValueError(
             f"{counts or 'The formula is too long'}, so the design would have at least "
             f"{columns:,} columns for {rows:,} rows. The limits are {MAX_COLUMNS:,} columns and "
-            f"{MAX_ENCODED_VALUES:,} values. Pool the rare levels, or use by= for a fit to each."
+            f"{MAX_ENCODED_VALUES:,} values. Absorb the factor as fixed effects, as in "
+            '"y ~ x | firm", pool its rare levels, or use by= for a fit to each.'
         )
 
 
@@ -96,6 +100,16 @@ def check_group_count(count: int, rows: int) -> None:
         raise ValueError(
             f"There would be {count:,} groups for {rows:,} rows, and the limit on n_groups is the "
             f"number of rows plus {MAX_SURPLUS_GROUPS:,}. Number the groups from 0. {_RECODE}."
+        )
+
+
+def check_level_count(count: int, rows: int) -> None:
+    """Refuse a number of levels that is far above the number of rows."""
+    if count > rows + MAX_SURPLUS_LEVELS:
+        raise ValueError(
+            f"There would be {count:,} levels for {rows:,} rows, and the limit on n_levels is the "
+            f"number of rows plus {MAX_SURPLUS_LEVELS:,}. Number the levels from 0. "
+            f"{_RECODE.replace('groups', 'codes')}."
         )
 
 
@@ -123,14 +137,16 @@ def check_lags(lags: int, largest_integer: int) -> None:
         )
 
 
-def check_robust_windows(rows: int, window: int) -> None:
+def check_robust_windows(rows: int, window: int, is_unknown: bool) -> None:
     """Refuse robust errors that would visit too many rows. `window` is at most `rows`."""
     visits = rows * window - window * (window - 1) // 2  # The first windows are short.
     if visits > MAX_WINDOW_ROWS:
+        advice = " Traced times may put any row in any window, so close over them." * is_unknown
         raise ValueError(
             "A robust cov, like LeaveOneOut and positive, visits each row of each window: "
             f"{visits:,} rows for this series, and the limit is {MAX_WINDOW_ROWS:,}. Use a shorter "
             "window, leave that option out, or call normeq.fit on the windows that you need."
+            + advice
         )
 
 

@@ -1,12 +1,13 @@
 """The options of a fit, checked once."""
 
 import numbers
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, NoReturn, TypedDict
 
 import numpy as np
 
 from .._core.solve.solution import LinearModel
 from .covariance import Cluster, Covariance, NeweyWest, whole_number
+from .effects import Absorb, Effects, sets_of
 from .ridge import with_ridge
 
 _MOST_ROWS = 2**31 - 1  # The most that every library's integers can be compared with.
@@ -25,6 +26,7 @@ class Keywords(TypedDict, total=False):
     singular: Literal["drop", "minimum_norm"]
     rank_tol: float | None
     cov: Covariance
+    absorb: Absorb
     precision: Literal["auto", "fast", "extended"]
 
 
@@ -37,6 +39,10 @@ class Options(NamedTuple):
     ridge: Any
     cov: Covariance
     columns: Any = None
+    absorb: tuple[Effects, ...] = ()
+    has_gaps: bool = (
+        True  # False if no row that has a weight holds NaN, so that none need be sought.
+    )
     checks_time: bool = True  # False for a part of an input whose times were checked as a whole.
 
 
@@ -52,6 +58,7 @@ def read_options(
     singular: Any = "drop",
     rank_tol: Any = None,
     cov: Any = "classical",
+    absorb: Any = None,
     precision: Any = "auto",
     **unknown: Any,
 ) -> Options:
@@ -66,6 +73,7 @@ def read_options(
             raise TypeError(f"{name} must be True or False, not {value!r}.")
     if rank_tol is not None and not 0 <= plain_number("rank_tol", rank_tol) < 1:
         raise ValueError(f"rank_tol is a share of a column's norm, from 0 up to 1, not {rank_tol}.")
+    cov = _single(cov)
     model = LinearModel(
         has_intercept=bool(fit_intercept),
         rank_tol=float(rank_tol or 0),
@@ -74,6 +82,7 @@ def read_options(
         min_obs=0 if min_obs is None else min(whole_number("min_obs", min_obs, 0), _MOST_ROWS),
         precision=choice("precision", precision, "auto", "fast", "extended"),
         cov=_kind_of(cov),
+        is_two_way=isinstance(cov, tuple),
         lags=int(cov.lags) if isinstance(cov, NeweyWest) else 0,
         has_periods=isinstance(cov, NeweyWest) and cov.time is not None,
     )
@@ -91,7 +100,18 @@ def read_options(
     if model.cov != "classical":
         check_inference(model, "A robust cov")
     missing = choice("missing", missing, "propagate", "drop")
-    return Options(model, missing, weights, ridge, cov, columns)
+    sets = sets_of(absorb)
+    if sets and (model.chooses_ridge or model.cov in ("HC2", "HC3")):
+        refuse_leverage("LeaveOneOut" if model.chooses_ridge else model.cov)
+    return Options(model, missing, weights, ridge, cov, columns, sets)
+
+
+def refuse_leverage(subject: str) -> NoReturn:
+    """Refuse what a fit that absorbs effects cannot know."""
+    raise ValueError(
+        f"{subject} needs the leverage of each row, and absorbed effects do not give their part "
+        "of it. Pass the levels as dummies."
+    )
 
 
 def check_inference(model: LinearModel, subject: str = "Inference") -> None:
@@ -110,6 +130,20 @@ def check_inference(model: LinearModel, subject: str = "Inference") -> None:
             f'{subject} is not valid with singular="minimum_norm", as the data does not determine '
             'those slopes. Fit with singular="drop".'
         )
+    if not model.has_inference:
+        raise ValueError(
+            "Classical inference is not valid with a halflife, whose weights are not precision "
+            'weights. Fit with a robust cov, such as cov="HC1".'
+        )
+
+
+def refuse_effects(options: Options, kind: str) -> None:
+    """Refuse `absorb` for a kind of fit that sums its rows in another way."""
+    if options.absorb:
+        raise ValueError(
+            f"Fixed effects cannot be absorbed in {kind}, which is summed without them. "
+            "Call normeq.fit on the rows of each fit, or pass the levels as dummies."
+        )
 
 
 def choice(name: str, value: Any, *allowed: str) -> str:
@@ -127,9 +161,18 @@ def plain_number(name: str, value: Any) -> float:
     return float(value)
 
 
+def _single(cov: Any) -> Any:
+    """The covariance, where a list of clusters becomes its one entry, or a pair."""
+    if not isinstance(cov, list | tuple):
+        return cov
+    if len(cov) not in (1, 2) or not all(isinstance(one, Cluster) for one in cov):
+        raise ValueError("As a list, cov must be [normeq.Cluster(a), normeq.Cluster(b)].")
+    return tuple(cov) if len(cov) == 2 else cov[0]
+
+
 def _kind_of(cov: Any) -> str:
-    if isinstance(cov, Cluster | NeweyWest):
-        return "cluster" if isinstance(cov, Cluster) else "Newey-West"
+    if isinstance(cov, Cluster | NeweyWest | tuple):
+        return "Newey-West" if isinstance(cov, NeweyWest) else "cluster"
     if not isinstance(cov, str) or cov not in ("classical", "HC0", "HC1", "HC2", "HC3"):
         raise ValueError(
             "cov must be 'classical', 'HC0' to 'HC3', normeq.Cluster(codes) or "

@@ -24,10 +24,11 @@ from .._core.inference.influence import Influence
 from .._core.inference.prediction import Score
 from .._core.inference.wald import FTest
 from .._input.arrays import operands
-from .._input.options import check_inference, choice, plain_number
+from .._input.effects import Absorb
+from .._input.options import check_inference, choice, plain_number, refuse_leverage
 from .layout import Layout
 from .outcome import raise_for, status_counts
-from .rows import INFLUENCE, PREDICT, RESIDUALS, at_rows, prediction_errors
+from .rows import INFLUENCE, PREDICT, RESIDUALS, Pairing, at_rows, prediction_errors
 from .schedule import RowFormula, evaluate, statistic
 from .selection import select
 from .summary import Summary, summarise
@@ -83,7 +84,7 @@ class Fit(Generic[A]):
 
     @property
     def intercept(self) -> A:
-        """The intercept, or 0 without one."""
+        """The intercept, or 0 without one. It is NaN where effects were absorbed."""
         return statistic(statistics.intercept, self._fitted)
 
     @property
@@ -118,13 +119,27 @@ class Fit(Generic[A]):
 
     @property
     def sigma(self) -> A:
-        """The residual standard deviation of a row of weight 1; NaN where `df_resid` is 0."""
+        """The residual standard deviation of a row of weight 1; NaN where `df_resid` is 0.
+
+        With a halflife it is the weighted root mean square of the residuals.
+        """
         return statistic(statistics.sigma, self._fitted)
 
     @property
     def r2(self) -> A:
         """R². It is uncentred without an intercept, and NaN where y is constant."""
         return statistic(statistics.r2, self._fitted)
+
+    @property
+    def r2_within(self) -> A:
+        """The share of what the absorbed effects leave of y that the slopes explain.
+
+        Raises:
+            ValueError: Unless the fit absorbed effects.
+        """
+        if self._fitted.model.absorbed is None:
+            raise ValueError("Only a fit with absorb= has r2_within. See r2.")
+        return statistic(statistics.r2_within, self._fitted)
 
     @property
     def r2_adj(self) -> A:
@@ -168,17 +183,17 @@ class Fit(Generic[A]):
     @property
     def loglik(self) -> A:
         """The Gaussian log-likelihood, as R computes it with weights."""
-        return self._infer(estimates.loglik)
+        return self._likelihood(estimates.loglik)
 
     @property
     def aic(self) -> A:
         """Akaike's information criterion. Sigma counts as a parameter."""
-        return self._infer(estimates.aic)
+        return self._likelihood(estimates.aic)
 
     @property
     def bic(self) -> A:
         """The Bayesian information criterion. Sigma counts as a parameter."""
-        return self._infer(estimates.bic)
+        return self._likelihood(estimates.bic)
 
     @property
     def vif(self) -> A:
@@ -215,7 +230,7 @@ class Fit(Generic[A]):
         """
         return self._infer(wald.f_test, *_hypothesis(self._fitted, contrasts, value))
 
-    def predict(self, X: Any, *, groups: Any = None) -> A:
+    def predict(self, X: Any, *, groups: Any = None, absorb: Absorb = None, lag: int = 0) -> A:
         """The fitted values at new rows; NaN for a row that is not estimable.
 
         Where a column is aliased, the data cannot tell its effect from that of the columns that
@@ -226,13 +241,19 @@ class Fit(Generic[A]):
             X: `(*batch, q, k)`; or `(q, k)` for the whole batch; or `(q,)` if k is 1. A rolling
                 fit takes one row for each window.
             groups: For the result of `fit_groups`, each row's code.
+            absorb: For a fit that absorbed effects, each row's levels. A level that had no row, or
+                levels that no chain of rows connects, are not estimable.
+            lag: For a rolling fit, predict row `i` by fit `i - lag`; with `time`, by the last fit
+                that many distinct times before its own. By default a fit has seen its row's y.
 
         Returns:
             `(*batch, q, *targets)`. For groups or windows, the rows take the place of their axis.
         """
-        return at_rows(PREDICT, self._fitted, self._layout, (X,), groups)[0]
+        return at_rows(PREDICT, self._fitted, self._layout, (X,), Pairing(groups, absorb, lag))[0]
 
-    def residuals(self, X: Any, y: Any, *, groups: Any = None) -> A:
+    def residuals(
+        self, X: Any, y: Any, *, groups: Any = None, absorb: Absorb = None, lag: int = 0
+    ) -> A:
         """`y - predict(X)`, without the rounding that an offset in y would bring.
 
         Args:
@@ -240,11 +261,15 @@ class Fit(Generic[A]):
             y: `(*batch, q, *targets)`, or `(q,)` for the whole batch. A masked row gives NaN.
                 A frame must have the columns that were fitted, in their order.
             groups: As for `predict`.
+            absorb: Likewise.
+            lag: Likewise.
         """
         data = X, y, None, "propagate"
-        return at_rows(RESIDUALS, self._fitted, self._layout, data, groups)[0]
+        return at_rows(RESIDUALS, self._fitted, self._layout, data, Pairing(groups, absorb, lag))[0]
 
-    def score(self, X: Any, y: Any, weights: Any = None, *, groups: Any = None) -> Score[A]:
+    def score(
+        self, X: Any, y: Any, weights: Any = None, *, groups: Any = None, absorb: Absorb = None
+    ) -> Score[A]:
         """The MAE, MSE and R² of predictions on these rows, each of shape `S`.
 
         The arguments are as for `residuals`. Rows with NaN are treated as the fit's `missing` says.
@@ -252,7 +277,7 @@ class Fit(Generic[A]):
         """
         self._refuse_rolling("score")
         data = X, y, weights, self._layout.missing
-        return prediction_errors(self._fitted, self._layout, data, groups)
+        return prediction_errors(self._fitted, self._layout, data, Pairing(groups, absorb))
 
     def interval(
         self,
@@ -261,6 +286,7 @@ class Fit(Generic[A]):
         level: float = 0.95,
         *,
         groups: Any = None,
+        lag: int = 0,
     ) -> Interval[A]:
         """An interval around each prediction. NaN for a row that is not estimable.
 
@@ -270,8 +296,10 @@ class Fit(Generic[A]):
                 weight 1, and needs the classical `cov`.
             level: The chance that it covers.
             groups: As for `predict`.
+            lag: Likewise.
         """
         check_inference(self._fitted.model)
+        self._refuse_absorbed("interval")
         of_new_row = choice("kind", kind, "confidence", "prediction") == "prediction"
         if of_new_row and self._fitted.meat is not None:
             raise ValueError(
@@ -279,7 +307,9 @@ class Fit(Generic[A]):
                 'not assume. Fit with cov="classical".'
             )
         ends = RowFormula(estimates.interval, True, (_coverage(level, of_new_row),))
-        return Interval(*at_rows(ends, self._fitted, self._layout, (X,), groups))
+        return Interval(
+            *at_rows(ends, self._fitted, self._layout, (X,), Pairing(groups, None, lag))
+        )
 
     def influence(self, X: Any, y: Any, weights: Any = None, *, groups: Any = None) -> Influence[A]:
         """Each row's leverage and influence.
@@ -296,13 +326,14 @@ class Fit(Generic[A]):
         """
         check_inference(self._fitted.model)
         self._refuse_rolling("influence")
+        self._refuse_absorbed("influence")
         if weights is None and self._layout.has_weights:
             raise ValueError(
                 "This fit had weights, and a row's influence depends on its weight. Pass the "
                 "weights that were fitted as weights=."
             )
         data = X, y, weights, self._layout.missing
-        return Influence(*at_rows(INFLUENCE, self._fitted, self._layout, data, groups))
+        return Influence(*at_rows(INFLUENCE, self._fitted, self._layout, data, Pairing(groups)))
 
     def summary(self, names: Sequence[Any] | None = None) -> Summary:
         """A table for a terminal or a notebook; for many fits, their statuses and quantiles.
@@ -330,6 +361,17 @@ class Fit(Generic[A]):
     def _infer(self, formula: Callable[..., T], *args: Any) -> T:
         check_inference(self._fitted.model)
         return evaluate(formula, self._fitted, *args)
+
+    def _likelihood(self, formula: Callable[..., T]) -> T:
+        if self._fitted.model.has_halflife:
+            raise ValueError(
+                "A fit with a halflife has no likelihood, as its weights are not precisions."
+            )
+        return self._infer(formula)
+
+    def _refuse_absorbed(self, name: str) -> None:
+        if self._fitted.model.absorbed is not None:
+            refuse_leverage(name)
 
     def _refuse_rolling(self, name: str) -> None:
         if self._layout.kind == "rolling":

@@ -6,7 +6,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._backend import Array, Backend, Shape, backend_of, not_for_torch_compile, size_of, tree_map
 from .._core.arithmetic.rounding import by_column
@@ -20,7 +20,9 @@ from .._core.inference.influence import influence
 from .._core.inference.prediction import Score, lines_alone, score, where_known
 from .._core.solve.derivative import mask_failed_fits
 from .._input.arrays import rounding_of
-from .._input.codes import read_groups
+from .._input.codes import read_groups, with_levels
+from .._input.covariance import whole_number
+from .._input.effects import sets_of
 from .._input.limits import check_result, float_bytes
 from .._input.shapes import Expected, read_data, read_new_rows
 from .layout import Layout, with_one_target_axis
@@ -41,19 +43,31 @@ def _can_predict(xp: Backend, fit: FittedModel, block: Block) -> Results:
     return (prediction.can_predict(xp, fit.solution, fit.model, block.x),)
 
 
-PREDICT = RowFormula(_predict, needs_matrices=False)
+PREDICT = RowFormula(_predict, needs_matrices=False, is_level=True)
 RESIDUALS = RowFormula(_residuals, needs_matrices=False)
 CAN_PREDICT = RowFormula(_can_predict, needs_matrices=False)
 INFLUENCE = RowFormula(influence, needs_matrices=True)
 
 
+class Pairing(NamedTuple):
+    """What new rows say of the fit, or of the effects, that each belongs to."""
+
+    groups: Any = None
+    absorb: Any = None
+    lag: Any = 0
+
+
 @not_for_torch_compile
 def at_rows(
-    formula: RowFormula, fitted: FittedModel, layout: Layout, data: tuple[Any, ...], groups: Any
+    formula: RowFormula,
+    fitted: FittedModel,
+    layout: Layout,
+    data: tuple[Any, ...],
+    pairing: Pairing,
 ) -> Results:
     """The formula's results for each row, as `(*batch, n, *targets)`."""
     batch, targets = _batch_and_targets(fitted, layout)
-    xp, fitted, rows, codes = _read(fitted, layout, data, groups, formula.needs_matrices)
+    xp, fitted, rows, codes = _read(fitted, layout, data, pairing, formula.needs_matrices)
     batch = broadcast(rows.shape[:-1], batch) if batch else rows.shape[:-1]
     check_result(size_of((*batch, rows.n, *targets)) * float_bytes(xp, rows.dtype))
     return xp.execution.run(_paired, formula, fitted, layout, rows, codes)
@@ -61,10 +75,10 @@ def at_rows(
 
 @not_for_torch_compile
 def prediction_errors(
-    fitted: FittedModel, layout: Layout, data: tuple[Any, ...], groups: Any
+    fitted: FittedModel, layout: Layout, data: tuple[Any, ...], pairing: Pairing
 ) -> Score:
     """Each fit's errors of prediction on its rows."""
-    xp, fitted, rows, codes = _read(fitted, layout, data, groups, needs_matrices=False)
+    xp, fitted, rows, codes = _read(fitted, layout, data, pairing, needs_matrices=False)
     return xp.execution.run(_scored, fitted, layout, rows, codes)
 
 
@@ -76,7 +90,11 @@ def _batch_and_targets(fitted: FittedModel, layout: Layout) -> tuple[Shape, Shap
 
 
 def _read(
-    fitted: FittedModel, layout: Layout, data: tuple[Any, ...], groups: Any, needs_matrices: bool
+    fitted: FittedModel,
+    layout: Layout,
+    data: tuple[Any, ...],
+    pairing: Pairing,
+    needs_matrices: bool,
 ) -> tuple[Backend, FittedModel, Rows, Codes | None]:
     """The rows, checked against the fit, and as much of the fit as is needed for them."""
     if fitted.solution.design.other_terms is not None:
@@ -84,6 +102,14 @@ def _read(
             "A scan keeps only each column's own slope, so it cannot predict. Use normeq.fit on "
             "the controls and the columns that you need."
         )
+    groups, sets, absorbed = pairing.groups, sets_of(pairing.absorb), fitted.model.absorbed
+    if len(sets) != (count := 0 if absorbed is None else len(absorbed.counts)):
+        raise TypeError(
+            f"This fit absorbed {count} set{'s' * (count != 1)} of effects, and absorb= has "
+            f"{len(sets)}. Pass each row's levels as Effects, in the order that was fitted."
+        )
+    if (lag := whole_number("lag", pairing.lag, 0)) and layout.kind != "rolling":
+        raise TypeError("lag= is only for the result of fit_rolling.")
     if (groups is None) == (layout.kind == "groups"):
         raise TypeError(
             "This fit has groups: pass groups=, with each row's code, or select() one fit."
@@ -119,9 +145,22 @@ def _read(
         fitted = replace(fitted, model=model)
     if xp.namespace is not own.namespace:
         fitted = tree_map(lambda a: xp.asarray(a.copy(), device=xp.device(rows.x)), fitted)
+    if absorbed is not None:
+        rows = with_levels(xp, rows, sets, X, absorbed.counts)
+    if lag:
+        return xp, fitted, rows, _earlier_windows(xp, layout.periods, rows, lag)
     if groups is None:
         return xp, fitted, rows, None
     return xp, fitted, rows, Codes(*read_groups(xp, groups, X, rows, coef.shape[len(batch)]))
+
+
+def _earlier_windows(xp: Backend, periods: Array | None, rows: Rows, lag: int) -> Codes:
+    """For each row, the last window that ends this many rows or times before its own, or -1."""
+    lag = min(lag, rows.n)
+    if periods is None:
+        return Codes(xp.indices(rows.n, rows.x) - lag, rows.n)
+    periods = xp.reshape(xp.asarray(periods, device=xp.device(rows.x)), (-1, rows.n))[0, :]
+    return Codes(xp.searchsorted(periods, periods - lag, side="right") - 1, rows.n)
 
 
 def _paired(

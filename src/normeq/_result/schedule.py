@@ -25,7 +25,7 @@ from .._core.data.groups import Codes, grouped
 from .._core.data.rows import Rows
 from .._core.data.tiles import LEAST_ROWS, map_rows
 from .._core.inference.estimates import FittedModel
-from .._core.inference.prediction import in_type, sharing
+from .._core.inference.prediction import as_fitted, in_type, sharing
 from .._core.solve.derivative import mask_failed_fits
 from .._core.solve.solution import LinearModel, Solution
 
@@ -43,18 +43,21 @@ class RowFormula:
     needs_matrices: bool = static()
     """Whether it reads more of the fit than the lines and what they can predict."""
     args: tuple[Any, ...] = ()
+    is_level: bool = static(default=False)
+    """Whether its results are values of y, to which any absorbed effects are added back."""
 
 
 @not_for_torch_compile
 def evaluate(formula: Callable[..., T], fitted: FittedModel, *args: Any) -> T:
     """`formula(xp, fitted, *args)`, in the library of the fit."""
-    return backend_of(fitted.solution.coef).execution.run(_masked(formula), fitted, *args)
+    xp = backend_of(fitted.solution.coef)
+    return xp.execution.run(_masked(formula), fitted.unpacked(xp), *args)
 
 
 @not_for_torch_compile
 def statistic(formula: Statistic, fitted: FittedModel) -> Array:
     """`formula(xp, solution, model)`, in the library of the fit and a tile of fits at a time."""
-    return evaluate(_tiled(formula), fitted)
+    return backend_of(fitted.solution.coef).execution.run(_masked(_tiled(formula)), fitted)
 
 
 @functools.cache  # JAX compiles once for each function, so a formula must keep its wrapper.
@@ -126,20 +129,20 @@ def apply_to_rows(
     axes, cost = s.status.ndim, _cost(xp, formula, fit, rows, owner is not None)
 
     def of_rows(some: Rows, fits: FittedModel) -> Results:
-        fits = in_type(xp, fits, s.coef.dtype, rows.dtype)
-        block = some.block(xp, 0, 1, some.n)
-        block = replace(block, x=fits.model.selected(xp, block.x))
-        return tuple(formula.function(xp, fits, block, *formula.args))
+        fits = in_type(xp, fits.unpacked(xp), s.coef.dtype, rows.dtype)
+        block, taken = as_fitted(xp, fits.model, some.block(xp, 0, 1, some.n))
+        found = tuple(formula.function(xp, fits, block, *formula.args))
+        return found if taken is None or not formula.is_level else tuple(a + taken for a in found)
 
     def of_tile(xp: Backend, per_row: tuple[Array, ...], fits: FittedModel) -> Results:
-        x, y, w = per_row
-        return of_rows(replace(rows, x=x[..., 0, :, :], y=y.mT, w=w if w is None else w.mT), fits)
+        y, w, levels = tree_map(lambda a: a.mT, per_row[1])
+        return of_rows(replace(rows, x=per_row[0][..., 0, :, :], y=y, w=w, levels=levels), fits)
 
     # Even to find that there is one tile would be much of the cost of a small call.
     most = size_of(s.status.shape) * size_of(rows.shape) * rows.n * cost
     if owner is None and most <= xp.tuning.working_elements:
         return of_rows(rows, fit)
-    per_row = rows.x[..., None, :, :], rows.y.mT, None if rows.w is None else rows.w.mT
+    per_row = rows.x[..., None, :, :], tree_map(lambda a: a.mT, (rows.y, rows.w, rows.levels))
     if owner is None:
         return map_rows(xp, of_tile, axes, per_row, fit, cost)
 

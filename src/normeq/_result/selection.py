@@ -42,8 +42,8 @@ def select(fitted: FittedModel, layout: Layout, index: Any) -> tuple[FittedModel
     axes, names = _target_axes(stand_ins, len(shape), layout.target_axes), None
     if axes == 1 and indexer is np and layout.target_names is not None:
         names = _selected_names(layout.target_names, shape, parts)
-    layout = replace(layout, target_axes=axes, kind="plain", target_names=names)
-    return tree_map(selected, fitted), layout
+    layout = replace(layout, target_axes=axes, kind="plain", target_names=names, periods=None)
+    return tree_map(selected, fitted).unpacked(xp), layout
 
 
 def _selected_names(names: tuple[str, ...], shape: Shape, index: Any) -> tuple[str, ...] | None:

@@ -43,6 +43,7 @@ def _of_one(fit: FittedModel, terms: list[str]) -> Iterator[str | Table]:
         return
     aliased = [False] * model.has_intercept + _statistic(statistics.aliased, fit).ravel().tolist()
     r2 = number(value(statistics.r2), 4) + ("" if model.is_centred else " (uncentred)")
+    r2 += "" if model.absorbed is None else f", within: {number(value(statistics.r2_within), 4)}"
     lines = [f"R-squared: {r2}"]
     if not model.has_inference:
         rows = zip(terms, map(number, estimates(fit).ravel()), strict=True)
@@ -66,8 +67,16 @@ def _of_one(fit: FittedModel, terms: list[str]) -> Iterator[str | Table]:
             f"Log-likelihood: {number(inferred(inference.loglik))}, "
             f"AIC: {number(inferred(inference.aic))}, BIC: {number(inferred(inference.bic))}",
         ]
+        if model.has_halflife:
+            rms = f"Weighted root mean square residual: {number(value(statistics.sigma), 5)}"
+            lines = [rms, f"R-squared: {r2}", lines[2]]
         if model.cov == "cluster" and value(statistics.df_resid):
-            lines.append(f"Clusters: {int(inferred(inference.df_of_tests)) + 1:,}")
+            which = ", in the way that has fewer" * model.is_two_way
+            lines.append(f"Clusters{which}: {int(inferred(inference.df_of_tests)) + 1:,}")
+    if model.absorbed is not None:
+        lines.append(
+            f"Absorbed effects: {_on_host(model.absorbed.rank).item():,} that are not redundant"
+        )
     if inferred(_is_perfect):
         lines.append("The fit is perfect: its residuals are only the rounding of y.")
     if any(aliased):
@@ -109,22 +118,26 @@ def _of_many(fit: FittedModel, terms: list[str]) -> Iterator[str | Table]:
 
 def _is_perfect(xp: Backend, fitted: FittedModel) -> Array:
     s = fitted.solution
-    return statistics.is_perfect(xp, s, fitted.model.y_rounding) & ~has_failed(s.status)
+    return statistics.is_perfect(xp, s, fitted.model) & ~has_failed(s.status)
 
 
 def _title(fit: FittedModel) -> str:
     model = fit.model
     if model.positive:
         return f"{'Ridge regression' if model.has_ridge else 'Least squares'}, slopes of at least 0"
-    if not model.has_inference:
+    if not model.is_plain:
         return "Ridge regression" if model.has_ridge else "Least squares, slopes of minimum norm"
-    errors = {"cluster": "clustered", "Newey-West": f"Newey-West ({model.lags} lags)"}
+    if not model.has_inference:
+        return "Least squares, with a half-life"
+    clustered = "two-way clustered" if model.is_two_way else "clustered"
+    errors = {"cluster": clustered, "Newey-West": f"Newey-West ({model.lags} lags)"}
     return f"Least squares, {errors.get(model.cov, model.cov)} standard errors"
 
 
 def _rows(fit: FittedModel) -> str:
     used, absent = _statistic(statistics.n_obs, fit), _statistic(statistics.n_absent, fit).sum()
-    reasons = " (missing, masked or of weight 0)" if absent else ""
+    alone = "alone in their level, " * (fit.model.absorbed is not None)
+    reasons = f" ({alone}missing, masked or of weight 0)" if absent else ""
     text = f"{used.sum():,} used, {absent:,} absent{reasons}"
     return text if used.size == 1 else f"{text}, over all fits"
 

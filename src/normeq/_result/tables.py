@@ -15,8 +15,10 @@ class Table(NamedTuple):
 class Report:
     """Paragraphs and tables. Whatever they hold is shown as text, never as markup."""
 
-    def __init__(self, parts: Iterable[str | Table]) -> None:
-        self._parts = list(parts)
+    def __init__(self, parts: Iterable["str | Table | Report"]) -> None:
+        self._parts: list[str | Table] = []
+        for part in parts:
+            self._parts += part._parts if isinstance(part, Report) else [part]
 
     def __repr__(self) -> str:
         return "\n\n".join(_as_text(part) for part in self._parts)

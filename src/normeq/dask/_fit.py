@@ -18,10 +18,10 @@ from .._core.inference.scores import Passes, PassesInMemory
 from .._core.solve.solution import LinearModel, Solution
 from .._input.arrays import operand_of
 from .._input.codes import read_codes, with_key
-from .._input.covariance import Cluster, NeweyWest, key_of, keyed
+from .._input.covariance import NeweyWest, keyed, keys_of
 from .._input.extras import extra
 from .._input.labels import column_names
-from .._input.options import Keywords, Options, read_options
+from .._input.options import Keywords, Options, read_options, refuse_effects
 from .._input.shapes import read_data
 from .._result.fit import Fit, fitted_of, layout_of, with_names
 from .._result.layout import with_one_target_axis, with_target_axes
@@ -53,16 +53,19 @@ def fit(X: Any, y: Any, **options: Unpack[Keywords]) -> Fit[np.ndarray[Any, np.d
         A `Fit` of NumPy arrays.
     """
     checked = read_options(**options)
+    refuse_effects(checked, "dask")
     refuse_what_needs_rows(checked.model, checked.missing, checked.columns)
     if checked.columns is not None and checked.model.cov != "classical":
         raise ValueError("With dask, a robust cov takes no columns. Select those of X itself.")
     if X is None or y is None:
         raise TypeError(f"{'X' if X is None else 'y'} is None, where an array is needed.")
-    key, key_name = key_of(checked.cov), "codes" if isinstance(checked.cov, Cluster) else "time"
-    if key is not None:
-        _check_key(key_name, key)
-    given = {"X": X, "y": y, "weights": checked.weights, key_name: key}
-    light = checked._replace(weights=None, ridge=None, columns=None, cov=keyed(checked.cov, None))
+    keys = keys_of(checked.cov)
+    names = ["time"] if isinstance(checked.cov, NeweyWest) else ["codes", "the second codes"]
+    for name, key in zip(names, keys, strict=False):
+        _check_key(name, key)
+    given = {"X": X, "y": y, "weights": checked.weights, **dict(zip(names, keys, strict=False))}
+    cov = keyed(checked.cov, [None] * len(keys))
+    light = checked._replace(weights=None, ridge=None, columns=None, cov=cov)
 
     passes = _PassesOverChunks(light, *mappers(given, splits_targets=checked.missing == "drop"))
     result = fit_moments(passes.moments(), checked)
@@ -72,7 +75,8 @@ def fit(X: Any, y: Any, **options: Unpack[Keywords]) -> Fit[np.ndarray[Any, np.d
     fitted, layout = fitted_of(result), layout_of(result)
     axis, model = len(result.shape) - layout.target_axes, fitted.model
     s = with_one_target_axis(NUMPY, fitted.solution, axis, result.shape[axis:])
-    fitted = with_meat(NUMPY, s, model, *sandwich(NUMPY, passes, model, s))
+    each = [replace(passes, way=i) for i in range(3 if model.is_two_way else 1)]
+    fitted = with_meat(NUMPY, s, model, *sandwich(NUMPY, each, model, s))
     return Fit(with_target_axes(NUMPY, fitted, axis, result.shape[axis:]), layout)
 
 
@@ -84,7 +88,7 @@ def _check_key(name: str, key: Any) -> None:
         raise ValueError("With dask, cluster codes and times must have one axis, that of the rows.")
 
 
-def _moments(options: Options, X: Any, y: Any, w: Any, key: Any) -> Moments:
+def _moments(options: Options, X: Any, y: Any, w: Any, *keys: Any) -> Moments:
     precision: Any = options.model.precision
     return moments(X, y, weights=w, missing=options.missing, precision=precision)  # type: ignore[arg-type]
 
@@ -96,6 +100,7 @@ class _PassesOverChunks(Passes):
     options: Options
     blocks: list[TargetBlock]
     mappers: list[Mapper]
+    way: int = 0  # With two-way clusters: the first, the second, or their pairs.
 
     def moments(self) -> Moments:
         """The moments of all the rows."""
@@ -109,7 +114,7 @@ class _PassesOverChunks(Passes):
         return self._joined(self._totals(_exact_equations, _added, s))
 
     def score_sums(self, xp: Backend, model: LinearModel, *per_fit: Any) -> tuple[Any, ...]:
-        parts = self._totals(_score_sums, PartialSums.then, *per_fit)
+        parts = self._totals(functools.partial(_score_sums, self.way), PartialSums.then, *per_fit)
         return self._joined([part.totals() for part in parts])
 
     def _totals(
@@ -136,8 +141,15 @@ def _exact_equations(options: Options, s: Solution, *chunk: Any) -> Any:
 
 
 @np.errstate(all="ignore")
-def _score_sums(options: Options, s: Solution, basis: Any, correction: Any, *chunk: Any) -> Any:
+def _score_sums(
+    way: int, options: Options, s: Solution, basis: Any, correction: Any, *chunk: Any
+) -> Any:
     rows = _rows(options, *chunk)
+    if options.model.is_two_way:  # A pair must have the same code in every chunk.
+        a, b = (np.maximum(key, 0) for key in rows.keys[:2])
+        if max(a.max(), b.max()) >= 2**31:
+            raise ValueError("With dask, two-way clusters need codes below 2**31.")
+        rows = replace(rows, key=(a, b, a << 31 | b)[way])
     return partial_sums(rows.block(NUMPY, 0, 1, rows.n), options.model, s, basis, correction)
 
 
@@ -146,11 +158,11 @@ def _added(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
     return SUM.pair(NUMPY, a, b)
 
 
-def _rows(options: Options, X: Any, y: Any, w: Any, key: Any) -> Rows:
-    rows = with_key(NUMPY, read_data(X, y, w, options.missing).rows, keyed(options.cov, key), X)
+def _rows(options: Options, X: Any, y: Any, w: Any, *keys: Any) -> Rows:
+    rows = with_key(NUMPY, read_data(X, y, w, options.missing).rows, keyed(options.cov, keys), X)
     if isinstance(options.cov, NeweyWest) and rows.key is not None:
         # Periods are counted from each chunk's first, and must be comparable between chunks.
-        times, mask, _ = operand_of("time", key)
+        times, mask, _ = operand_of("time", keys[0])
         known = times[~(np.isnan(times) | (False if mask is None else mask))]
         rows = replace(rows, key=rows.key + (int(known.min()) if known.size else 0))
     return rows.nonempty(NUMPY)

@@ -60,8 +60,21 @@ class Columns:
         column = self.series(name)
         return np.asarray((column if rows.all() else column[np.flatnonzero(rows)]).to_numpy())
 
+    def floats(self, name: Hashable) -> Array | None:
+        """A column of plain numbers as float64, with NaN for its nulls; None for any other."""
+        column = self.series(name)
+        if not (column.dtype.is_float() or column.dtype.is_integer()) or not self.length:
+            return None
+        values = np.asarray(column.to_numpy())
+        is_plain = values.dtype.kind == "f" and column.dtype.is_float()
+        if is_plain or (values.dtype.kind in "iu" and not _has_large_integers(values)):
+            return values.astype(float, copy=False)
+        return None
+
     def numbers(self, name: Hashable) -> Array:
         """A column that has to hold numbers, with NaN for its nulls."""
+        if (floats := self.floats(name)) is not None:
+            return floats
         values, is_missing = self.variable(name)
         if values.dtype.kind not in "bif":
             kind = "dates or durations" if is_temporal(values) else "text or categories"

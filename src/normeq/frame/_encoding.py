@@ -41,6 +41,18 @@ class Side:
         self.names: list[str] = []  # The name of each column of the matrix.
         self.factors_of: list[Sequence[Expression | str]] = []  # The term that each is from.
 
+    def with_intercept(self) -> "Side":
+        """The same terms, after an intercept."""
+        return self if self.has_intercept else Side([["1"], *self.terms], is_response=False)
+
+    def columns_of_terms(self) -> dict[str, list[int]]:
+        """The columns of the matrix that each term has, by the term's name."""
+        found: dict[str, list[int]] = {}
+        for j, term in enumerate(self.factors_of):
+            factors = [f for f in term if not isinstance(f, str)]
+            found.setdefault(":".join(f.label for f in factors), []).append(j)
+        return found
+
     def evaluate(self, timeline: Timeline) -> dict[Expression, Value]:
         """The value of each factor on the whole frame."""
         return {f: f.evaluate(timeline, is_factor=f in self.levels) for f in self.factors}
@@ -80,6 +92,25 @@ class Side:
 
     def encode(self, values: dict[Expression, Value], rows: Array) -> Array:
         """The matrix, with NaN outside these rows, and with no column for the intercept."""
+        terms = [term for term in self.terms if list(term) != ["1"]]
+        columns = [values[t[0]].data if len(t) == 1 and t[0] in values else None for t in terms]
+        if (
+            self.levels
+            or not columns
+            or any(type(a) is not np.ndarray or a.ndim != 1 for a in columns)
+        ):
+            return self._by_formulaic(values, rows)
+        self.factors_of, self.names = terms, [term[0].label for term in terms]  # type: ignore[union-attr]
+        if len(columns) == 1 and self.is_response and rows.all():
+            return columns[0][:, None]  # type: ignore[index]
+        matrix = np.empty((len(columns), len(rows)))
+        np.stack(columns, out=matrix)  # type: ignore[arg-type]
+        if not rows.all():
+            matrix[:, np.flatnonzero(~rows)] = np.nan
+        return matrix.T
+
+    def _by_formulaic(self, values: dict[Expression, Value], rows: Array) -> Array:
+        """`encode`, for terms that are not all single columns of numbers."""
         marks = {factor: f"\ue000{i}\ue001" for i, factor in enumerate(self.factors)}
         context = {marks[f]: self._coded(f, value.data, rows) for f, value in values.items()}
         terms = [

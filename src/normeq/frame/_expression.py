@@ -78,6 +78,8 @@ class Expression:
         if self.is_column and is_factor:
             labels = data.labels(self.columns[self.tree.id])  # type: ignore[attr-defined]
             return Value(Categories(labels), labels.isna())
+        if self.is_column and (floats := data.floats(*self.columns.values())) is not None:
+            return Value(floats, np.isnan(floats))
         order = None if self.is_column else timeline.order
         with np.errstate(all="ignore"):  # A transform's NaN is a missing value like any other.
             found, is_missing = _Evaluation(self, timeline, order).of(self.tree, is_checked=True)

@@ -1,18 +1,19 @@
 """`frame.fit`."""
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from .._api.fit import grouped_fit, plain_fit, rolling_fit
-from .._backend import NUMPY, Array, tree_map
+from .._api.fit import grouped_fit, plain_fit
+from .._api.types import Duration
+from .._backend import NUMPY, Array, replace
 from .._core.inference.estimable import with_only_estimable_terms
 from .._input.arrays import Operand
 from .._input.codes import check_periods, read_codes
-from .._input.covariance import NeweyWest, key_of, keyed
+from .._input.covariance import NeweyWest, keyed, keys_of
+from .._input.effects import Effects
 from .._input.options import Options, read_options
 from .._input.ridge import PerFit
 from .._result.fit import Fit, fitted_of, layout_of, with_names
@@ -20,10 +21,11 @@ from .._result.outcome import warn_of
 from ._columns import Columns, is_temporal
 from ._encoding import Side
 from ._expression import Expression, Value
-from ._formula import from_formula, from_names
-from ._keys import Keys, ranks
+from ._formula import from_formula, from_names, split_effects
+from ._keys import Keys, check_order
 from ._model import Model, Roles
 from ._values import Categories
+from ._windows import Windows
 
 
 def fit(
@@ -32,9 +34,11 @@ def fit(
     *,
     y: Hashable | list[Hashable] = None,
     x: Hashable | Sequence[Hashable] = None,
+    absorb: Hashable | Sequence[Hashable] = None,
     by: Hashable | Sequence[Hashable] = None,
     weights: Hashable = None,
-    window: int | Literal["expanding"] | None = None,
+    window: int | Duration | None = None,
+    halflife: float | Duration | None = None,
     order_by: Hashable = None,
     min_obs: int | None = None,
     **options: Any,
@@ -46,91 +50,128 @@ def fit(
 
     Args:
         data: A pandas, polars or pyarrow frame.
-        formula: Such as ``"y ~ a * b + np.log(`c d`)"``. It is code, so it must be yours.
+        formula: Such as ``"y ~ a * b + np.log(`c d`)"``, or `"y ~ a | firm + year"` with fixed
+            effects. It is code, so it must be yours.
         y: In place of a formula: the name of the response, or a list of them.
         x: With `y`: the names of the predictors. Text and categorical columns are factors.
+        absorb: One column or several, each of whose values has a fixed effect.
         by: One column or several, whose values make the groups.
         weights: The column of weights.
-        window: The number of rows in a rolling window, or "expanding".
-        order_by: The column that orders the rows, for `window` and for `lag`. By default the frame
-            does.
-        min_obs: A fit with fewer rows is `TOO_FEW_ROWS`. With `window` it defaults to that.
+        window: The number of rows in a rolling window, a duration such as "365d", or "expanding".
+        halflife: In place of `window`: the age at which a row's weight is halved, as a number of
+            rows or a duration.
+        order_by: The column that orders the rows, for windows and for `lag`. By default the frame
+            does. A duration needs one of dates.
+        min_obs: A fit with fewer rows is `TOO_FEW_ROWS`. It defaults as in `normeq.fit_rolling`.
         **options: Those of `normeq.fit`. `Cluster` and `NeweyWest` take the name of a column.
     """
-    options |= {} if window is not None else {"min_obs": min_obs}
-    checked, table = read_options(**{"missing": "drop", **options}), Columns(data)
+    is_rolling = window is not None or halflife is not None
+    options |= {} if is_rolling else {"min_obs": min_obs}
+    checked, table = _read_options(options), Columns(data)
+    by, keys = _as_list(by), keys_of(checked.cov)
+    formula, sets = split_effects(formula, _as_list(absorb))
+    others = [n for n in (*by, weights, order_by, *keys, *itertools.chain(*sets)) if n is not None]
+    has_intercept = checked.model.has_intercept or bool(sets)
+    response, predictors = _sides(table, formula, y, x, others, has_intercept)
+    if sets:  # The effects span the constant, so a factor needs a base level.
+        predictors = predictors.with_intercept()
+    roles = Roles(response, predictors, isinstance(y, list), weights, by, is_rolling, order_by)
+    check_order(table, order_by)
+
+    rows = _encode(table, roles, others, checked.missing)
+    roles = roles._replace(has_targets=roles.has_targets or rows.Y.shape[1] > 1)
+    X = Operand(rows.X, None, predictors.storage(table))
+    Y = Operand(rows.Y if roles.has_targets else rows.Y[:, 0], None, response.storage(table))
+    groups, effects = Keys(table, by), [Keys(table, names) for names in sets]
+    if isinstance(checked.ridge, PerFit):
+        _check_per_fit(checked.ridge, (groups.count,) * bool(by) + Y.values.shape[1:], is_rolling)
+    levels = [Effects(each.codes, each.count) for each in effects]
+    checked = _read_options(options | {"absorb": levels}) if levels else checked
+    checked = checked._replace(
+        model=replace(checked.model, has_intercept=predictors.has_intercept),
+        weights=None if weights is None and rows.w.all() else rows.w,
+        cov=keyed(checked.cov, [_codes(table, checked.cov, key, rows.w) for key in keys]),
+        checks_time=False,
+        has_gaps=rows.has_gaps,
+    )
+    windows = Windows(table, groups, order_by, window, halflife) if is_rolling else None
+
+    def fitted(X: Operand, Y: Operand, options: Options, least: Any) -> tuple[Fit, Array]:
+        """The fits, and the statuses to warn of."""
+        if windows is not None:
+            return windows.fit(X, Y, options, least)
+        fit = (
+            grouped_fit(X, Y, groups.codes, groups.count, options)
+            if by
+            else plain_fit(X, Y, options)
+        )
+        return fit, fit.status
+
+    result, status = fitted(X, Y, checked, min_obs)
+
+    def rows_with(is_chosen: Array) -> Array:
+        """How many of these rows each fit has."""
+        if levels:  # Those that were alone in their level have no residual.
+            return np.count_nonzero(result.residuals(X, Y, absorb=levels)[is_chosen] < np.inf, 0)
+        counting = read_options(weights=is_chosen & (rows.w != 0), missing="drop")
+        return fitted(Operand(rows.X[:, :0]), Y, counting, 0)[0].n_obs
+
+    result = _without_mislabelled(result, predictors, rows.x_values, rows_with)
+    targets = tuple(response.names) if roles.has_targets else None
+    warn_of(status)
+    result = with_names(result, tuple(predictors.names), targets)
+    return Model(result, table, roles, groups, effects, rows.n_dropped)
+
+
+class _Encoded(NamedTuple):
+    """The rows of a frame, as matrices."""
+
+    X: Array
+    Y: Array  # (n, responses)
+    w: Array  # The weights or a mask, with 0 for a row that no response can use.
+    x_values: dict[Expression, Value]
+    has_gaps: bool  # Whether some rows serve only some of the responses.
+    n_dropped: int
+
+
+def _encode(table: Columns, roles: Roles, others: list[Hashable], missing: str) -> _Encoded:
+    """Evaluate both sides, find the rows that count, and learn each factor's levels from those."""
+    sides = predictors, response = roles.predictors, roles.response
+    x_values, y_values = (side.evaluate(roles.timeline(table)) for side in sides)
+    for factor, value in y_values.items():
+        if isinstance(value.data, Categories):
+            raise TypeError(f"The response {factor.label!r} holds text or categories, not numbers.")
+    Y = response.encode(y_values, np.ones(table.length, bool))
+    has_y = Y == Y
+    is_complete = table.complete(others) & has_y.any(axis=1)
+    for value in x_values.values():
+        is_complete &= ~value.is_missing
+    w = is_complete
+    if roles.weights is not None:
+        w = np.where(is_complete, table.numbers(roles.weights), 0.0)
+    if not w.any():
+        raise _no_rows(table, others, x_values | y_values)
+    if missing != "drop" and (has_gap := ~is_complete | ~has_y.all(axis=1)).any():
+        raise ValueError(
+            f'Row {np.argmax(has_gap)} has a null or NaN, and missing="propagate" keeps it. '
+            "Leave that option out to drop such rows."
+        )
+    counts = w.astype(bool, copy=False)
+    predictors.learn(x_values, counts[:, None] & has_y, table)
+    has_gaps = Y.shape[1] > 1 and not has_y[counts].all()
+    dropped = table.length - int(np.count_nonzero(is_complete))
+    return _Encoded(predictors.encode(x_values, counts), Y, w, x_values, has_gaps, dropped)
+
+
+def _read_options(options: dict[str, Any]) -> Options:
+    checked = read_options(**{"missing": "drop", **options})
     if np.ndim(checked.ridge):
         raise ValueError(
             "A frame takes one ridge at a time. For a path, pass arrays to normeq.fit."
         )
     if checked.columns is not None:
         raise TypeError("A frame's columns are chosen by its formula. For masks, pass arrays.")
-    by, key = _as_list(by), key_of(checked.cov)
-    others = [name for name in (*by, weights, order_by, key) if name is not None]
-    response, predictors = _sides(table, formula, y, x, others, checked.model.has_intercept)
-    roles = Roles(
-        response, predictors, isinstance(y, list), weights, by, window is not None, order_by
-    )
-    order = ranks(table, order_by)
-
-    x_values, y_values = (side.evaluate(roles.timeline(table)) for side in (predictors, response))
-    for factor, value in y_values.items():
-        if isinstance(value.data, Categories):
-            raise TypeError(f"The response {factor.label!r} holds text or categories, not numbers.")
-    Y = response.encode(y_values, np.ones(table.length, bool))
-    is_complete = table.complete(others) & ~np.isnan(Y).all(axis=1)
-    for value in x_values.values():
-        is_complete &= ~value.is_missing
-    w = is_complete if weights is None else np.where(is_complete, table.numbers(weights), 0.0)
-    if not w.any():
-        raise _no_rows(table, others, x_values | y_values)
-    if checked.missing != "drop" and (has_gap := ~is_complete | np.isnan(Y).any(axis=1)).any():
-        raise ValueError(
-            f'Row {np.argmax(has_gap)} has a null or NaN, and missing="propagate" keeps it. '
-            "Leave that option out to drop such rows."
-        )
-    predictors.learn(x_values, (w != 0)[:, None] & ~np.isnan(Y), table)
-    X = predictors.encode(x_values, w != 0)
-    roles = roles._replace(has_targets=roles.has_targets or Y.shape[1] > 1)
-    Y = Y if roles.has_targets else Y[:, 0]
-
-    groups = Keys(table, by)
-    if isinstance(checked.ridge, PerFit):
-        _check_per_fit(checked.ridge, (groups.count,) * bool(by) + Y.shape[1:], window is not None)
-    group = np.where(order < 0, -1, groups.codes)
-    length = None if window == "expanding" else window
-
-    def fitted(X: Any, Y: Any, options: Options, min_obs: int | None) -> Fit:
-        if window is not None:
-            return _fit_windows(X, Y, group, order, length, min_obs, options)
-        if by:
-            return grouped_fit(X, Y, groups.codes, groups.count, options)
-        return plain_fit(X, Y, options)
-
-    checked = checked._replace(
-        model=replace(checked.model, has_intercept=predictors.has_intercept),
-        weights=None if weights is None and w.all() and window is None else w,
-        cov=checked.cov if key is None else keyed(checked.cov, _codes(table, checked.cov, key, w)),
-        checks_time=False,
-    )
-    stored_X = Operand(X, None, predictors.storage(table))
-    result = fitted(stored_X, Operand(Y, None, response.storage(table)), checked, min_obs)
-
-    def rows_with(is_chosen: Array) -> Array:
-        """How many of these rows each fit has."""
-        counting = read_options(weights=is_chosen & (w != 0), missing="drop")
-        return fitted(Operand(X[:, :0]), Operand(Y), counting, 0 if window else None).n_obs
-
-    result = _without_mislabelled(result, predictors, x_values, rows_with)
-    targets = tuple(response.names) if roles.has_targets else None
-    result = with_names(result, tuple(predictors.names), targets)
-    status = result.status
-    if window is not None:
-        least = min_obs or length or X.shape[1] + predictors.has_intercept
-        rows_so_far = pd.Series(order).groupby(group, sort=False).rank(method="first").to_numpy()
-        status = status[(rows_so_far >= least) & (group >= 0)]
-    warn_of(status)
-    return Model(result, table, roles, groups, int(np.count_nonzero(~is_complete)))
+    return checked
 
 
 def _sides(
@@ -194,49 +235,6 @@ def _codes(table: Columns, cov: Any, name: Hashable, w: Array) -> Array:
     return codes
 
 
-def _fit_windows(
-    X: Operand,
-    y: Operand,
-    group: Array,
-    order: Array,
-    window: int | None,
-    min_obs: int | None,
-    options: Options,
-) -> Fit:
-    """The window that ends at each row, in the rows' own order.
-
-    Groups of like size are padded into one batch, so padding at most doubles the data.
-    """
-    rows, size = np.lexsort((order, group)), np.unique(group, return_counts=True)[1]
-    start = np.cumsum(size) - size  # Of each group, among those sorted rows.
-    magnitude, key = np.frexp(size)[1], key_of(options.cov)
-    fits, sources = [], []
-    for alike in (magnitude == each for each in np.unique(magnitude)):
-        place = np.arange(size[alike].max())
-        is_own = place < size[alike, None]
-        index = rows[start[alike, None] + np.where(is_own, place, 0)]
-        w = options.weights[index]
-        w[~is_own] = 0
-        own = options._replace(
-            weights=w, cov=keyed(options.cov, None if key is None else key[index])
-        )
-        own_X, own_y = (a._replace(values=a.values[index]) for a in (X, y))
-        fits.append(rolling_fit(own_X, own_y, window, min_obs, own)[0].select(is_own))
-        sources.append(index[is_own])
-    restore = np.argsort(np.concatenate(sources))
-
-    def joined(*parts: Array) -> Array:
-        # Targets may share their designs in one batch and not in another.
-        shape = np.broadcast_shapes(*(part.shape[1:] for part in parts))
-        parts = tuple(
-            np.broadcast_to(part, (len(source), *shape))
-            for part, source in zip(parts, sources, strict=True)
-        )
-        return np.concatenate(parts)[restore]
-
-    return tree_map(joined, *fits)
-
-
 def _without_mislabelled(
     result: Fit, side: Side, values: dict[Expression, Value], rows_with: Callable[[Array], Array]
 ) -> Fit:
@@ -254,7 +252,9 @@ def _without_mislabelled(
     if not lacks_base.any():
         return result
     fitted = fitted_of(result)
+    whole = fitted.unpacked(NUMPY)
     solution = NUMPY.execution.run(
-        with_only_estimable_terms, fitted.solution, fitted.model, lacks_base
+        with_only_estimable_terms, whole.solution, whole.model, lacks_base
     )
+    solution = replace(fitted.solution, is_withheld=solution.is_withheld)
     return Fit(replace(fitted, solution=solution), layout_of(result))

@@ -18,7 +18,35 @@ from ._transforms import SCOPE
 _STRING_OR_QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 _INNERMOST = re.compile(r"\([^][(){}]*\)|\[[^][(){}]*\]|\{[^][(){}]*\}")
 _OTHER_MODULES = ("pd", "pl", "math", "numpy", "scipy")
+_NAME = r"`[^`]*`|[^\W\d][\w.]*"
+_LEVELS = rf"(?:C\(\s*(?:{_NAME})\s*\)|{_NAME})"
+_COMBINATION = rf"{_LEVELS}(?:\s*[:^]\s*{_LEVELS})*"
+_EFFECTS = re.compile(rf"\s*{_COMBINATION}(?:\s*\+\s*{_COMBINATION})*\s*")
 _PLACEHOLDER = re.compile(r"__quoted\d+__")
+
+
+def split_effects(formula: Any, absorb: list[Hashable]) -> tuple[Any, list[list[Hashable]]]:
+    """The formula up to its bar, and the columns whose combinations make each set of effects."""
+    sets = [[name] for name in absorb]
+    if not isinstance(formula, str) or (bar := _outline(formula).find("|")) < 0:
+        return formula, sets
+    effects = formula[bar + 1 :]
+    if not _EFFECTS.fullmatch(effects) or "~" not in formula[:bar]:
+        raise ValueError(
+            f'The formula must be like "y ~ a + b | firm + region:year", with only the names of '
+            f"columns after one bar, and it is {formula!r}."
+        )
+    for term in re.finditer(_COMBINATION, effects):
+        sets.append([name.strip("`") for name in re.findall(rf"(?:C\(\s*)?({_NAME})", term[0])])
+    return formula[:bar], sets
+
+
+def _outline(text: str) -> str:
+    """The text with its strings, quoted names and brackets blanked."""
+    outline = _STRING_OR_QUOTED.sub(lambda match: "_" * len(match[0]), text)
+    while bracket := _INNERMOST.search(outline):
+        outline = outline.replace(bracket[0], "_" * len(bracket[0]))
+    return outline
 
 
 def from_formula(

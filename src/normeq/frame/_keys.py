@@ -1,5 +1,6 @@
 """The columns that say which fit a row belongs to."""
 
+import copy
 from collections.abc import Hashable, Sequence
 
 import narwhals.stable.v2 as nw
@@ -20,30 +21,38 @@ class Keys:
         codes = np.zeros(np.count_nonzero(known), int)
         self._steps: list[tuple[pd.Index, pd.Index]] = []  # A column's values; the codes so far.
         for name in names:
-            column, values = pd.factorize(data.values(name, known), sort=True)
+            column, values = _factorised(data.values(name, known))
             check_labels(name, values if values.dtype.kind in "OUT" else ())
             if self._steps:  # Numbering the combinations anew keeps the codes from overflowing.
-                codes, pairs = pd.factorize(codes * len(values) + column, sort=True)
+                codes, pairs = _factorised(codes * len(values) + column)
             else:
                 codes, pairs = column, np.arange(len(values))
             self._steps.append((pd.Index(values), pd.Index(pairs)))
         self.count = len(self._steps[-1][1]) if names else 1
         self.codes = spread(codes, known)  # Each row's combination, or -1 where a key is null.
 
+    def without_rows(self) -> "Keys":
+        """The same keys, without the codes of the rows that they were found in."""
+        keys = copy.copy(self)
+        keys.codes = self.codes[:0].copy()
+        return keys
+
     def example_rows(self) -> Array:
         """One row that has each combination."""
+        if not self.names:
+            return np.zeros(1, int)
         rows = np.zeros(self.count + 1, int)
         rows[self.codes] = np.arange(len(self.codes))
         return rows[:-1]
 
-    def match(self, data: Columns, kind: str) -> Array:
-        """The codes of another frame's rows. `kind` names a combination in the error."""
+    def match(self, data: Columns, kind: str | None) -> Array:
+        """The codes of another frame's rows. One that is new raises as a `kind`, or else is -1."""
         known = data.complete(self.names)
         codes = np.zeros(np.count_nonzero(known), int)
         for name, (values, pairs) in zip(self.names, self._steps, strict=True):
             column = values.get_indexer(data.values(name, known))
             codes = np.where(column < 0, -1, pairs.get_indexer(codes * len(values) + column))
-            if (codes < 0).any():
+            if kind and (codes < 0).any():
                 row = int(np.flatnonzero(known)[np.argmin(codes)])
                 keys = (f"{key}={data.series(key)[[row]].to_list()[0]!r}" for key in self.names)
                 raise ValueError(
@@ -51,14 +60,39 @@ class Keys:
                 )
         return spread(codes, known)
 
+    def count_before(self, data: Columns) -> Array:
+        """How many values of the one column are less than each row's; -1 for a null."""
+        (name,), known = self.names, data.complete(self.names)
+        try:
+            return spread(self._steps[0][0].searchsorted(data.values(name, known)), known)
+        except TypeError:
+            raise TypeError(f"Column {name!r} does not hold what it held in the fit.") from None
+
+
+def _factorised(values: Array) -> tuple[Array, Array]:
+    """Each value's place among the distinct ones, and those in order."""
+    if values.dtype.kind == "i" and values.size:
+        least = int(values.min())
+        if (span := int(values.max()) - least + 1) <= len(values):  # A table beats hashing.
+            values, is_used = np.subtract(values, least, dtype=np.int64), np.zeros(span, bool)
+            is_used[values] = True
+            codes = values if is_used.all() else (np.cumsum(is_used) - 1).take(values)
+            return codes, np.flatnonzero(is_used) + least
+    return pd.factorize(values, sort=True)
+
 
 def ranks(data: Columns, order_by: Hashable) -> Array:
     """Each row's place in time, or -1 where it has none. Without a column, the frame's order."""
     if order_by is None:
         return np.arange(data.length)
-    if data.series(order_by).dtype in (nw.String, nw.Categorical, nw.Enum):
+    check_order(data, order_by)
+    return Keys(data, [order_by]).codes
+
+
+def check_order(data: Columns, order_by: Hashable) -> None:
+    """Refuse a column whose order may not be that of time."""
+    if order_by is not None and data.series(order_by).dtype in (nw.String, nw.Categorical, nw.Enum):
         raise TypeError(
             f"order_by column {order_by!r} holds text, which may not sort in order of time. "
             "Parse it to dates or numbers."
         )
-    return Keys(data, [order_by]).codes

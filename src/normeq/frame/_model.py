@@ -1,23 +1,31 @@
 """`Model`: a fit that knows its columns."""
 
-from collections.abc import Callable, Hashable
+import functools
+import math
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from .._backend import Array
+from .._backend import Array, replace
 from .._core.arithmetic.status import Status
 from .._input.arrays import Operand
-from .._result.fit import Fit, fitted_of
+from .._input.covariance import whole_number
+from .._input.effects import Effects
+from .._result.fit import Fit, fitted_of, layout_of
 from .._result.summary import Summary, estimates
+from .._result.tables import printable
 from ._columns import Columns
 from ._encoding import Side
+from ._hypotheses import read_hypothesis
 from ._keys import Keys
 from ._transforms import Timeline
+from ._windows import earlier_windows
 
 _STATISTICS = ("n_obs", "n_absent", "rank", "df_resid", "rss", "sigma", "r2", "r2_adj")
-_INFERENCE = ("fvalue", "f_pvalue", "loglik", "aic", "bic")
+_TESTS, _LIKELIHOOD = ("fvalue", "f_pvalue"), ("loglik", "aic", "bic")
+_FEW_RESPONSES = 10  # Up to here, a summary has a table for each.
 
 
 class Roles(NamedTuple):
@@ -45,14 +53,31 @@ class Model:
         n_dropped: How many rows no response could use, for a null or NaN.
     """
 
-    def __init__(self, fit: Fit, data: Columns, roles: Roles, groups: Keys, n_dropped: int) -> None:
+    def __init__(
+        self,
+        fit: Fit,
+        data: Columns,
+        roles: Roles,
+        groups: Keys,
+        effects: list[Keys],
+        n_dropped: int,
+    ) -> None:
         self.fit: Fit[np.ndarray[Any, np.dtype[Any]]] = fit
         self.n_dropped, self._roles = n_dropped, roles
-        names = roles.by + [roles.order_by] * (roles.is_rolling and roles.order_by is not None)
+        self._names = roles.by + [roles.order_by] * (
+            roles.is_rolling and roles.order_by is not None
+        )
         self._index = data.index if roles.is_rolling else None
-        self._keys = Keys(data, names) if roles.is_rolling else groups
         rows = np.arange(data.length) if roles.is_rolling else groups.example_rows()
-        self._labels = data.native(names, rows, {} if names else {"row": rows})
+        self._labels = data.native(self._names, rows, {} if self._names else {"row": rows})
+        self._effects = [keys.without_rows() for keys in effects]
+        if not roles.is_rolling:
+            self._keys = groups.without_rows()
+
+    @functools.cached_property
+    def _keys(self) -> Keys:
+        """What tells the fits apart."""
+        return Keys(Columns(self._labels), self._names)
 
     def __repr__(self) -> str:
         return (
@@ -61,14 +86,15 @@ class Model:
 
     @property
     def terms(self) -> list[str]:
-        """The name of each term, `Intercept` first."""
-        predictors = self._roles.predictors
-        return ["Intercept"] * predictors.has_intercept + predictors.names
+        """The name of each term, `Intercept` first unless effects were absorbed."""
+        return ["Intercept"] * fitted_of(
+            self.fit
+        ).model.has_intercept + self._roles.predictors.names
 
     def table(self, level: float = 0.95) -> Any:
         """A row for each fit and term: its keys, `term`, then the fields of `Fit.infer`.
 
-        With a ridge or a minimum norm there is only `estimate`.
+        Where the fit has no inference, as with a ridge, there is only `estimate`.
         """
         if fitted_of(self.fit).model.has_inference:
             found = self.fit.infer(level)._asdict()
@@ -79,37 +105,66 @@ class Model:
     def stats(self) -> Any:
         """A row for each fit: its keys, `status` by name, its counts and its measures of fit."""
         status = np.array([status.name for status in Status])[self.fit.status]
-        names = _STATISTICS + _INFERENCE * fitted_of(self.fit).model.has_inference
+        model = fitted_of(self.fit).model
+        names = _STATISTICS + ("r2_within",) * bool(self._effects) + _TESTS * model.has_inference
+        names += _LIKELIHOOD * (model.has_inference and not model.has_halflife)
         return self._frame(
             1, {"status": status, **{name: getattr(self.fit, name) for name in names}}
         )
 
-    def predict(self, data: Any) -> Any:
+    def test(self, hypothesis: str | Sequence[str]) -> Any:
+        """An F test that all of some linear equations in the terms hold, under the fit's `cov`.
+
+        Args:
+            hypothesis: Such as `"a = 0, b = c"`, with the names in `terms`. A name alone is tested
+                against 0. That of a factor or an interaction, such as `"C(year)"`, stands for all
+                its columns.
+
+        Returns:
+            A row for each fit: its keys, then the fields of `FTest`.
+        """
+        start, wholes = (
+            int(fitted_of(self.fit).model.has_intercept),
+            self._roles.predictors.columns_of_terms(),
+        )
+        wholes = {name: [start + j for j in columns] for name, columns in wholes.items()}
+        found = self.fit.f_test(*read_hypothesis(hypothesis, self.terms, wholes))
+        return self._frame(1, found._asdict())
+
+    def predict(self, data: Any, *, lag: int = 0) -> Any:
         """A prediction for every row, by its group's or its window's fit.
 
-        Columns are matched by name, and encoded as they were for the fit. `lag` looks back within
-        `data`. A row that lacks a value, or is not estimable, gives NaN.
+        Columns are matched by name, and encoded as they were for the fit. A formula's `lag` looks
+        back within `data`. A row that lacks a value, or is not estimable, gives NaN.
+
+        Args:
+            data: A frame with the columns that the predictors need.
+            lag: For a rolling model. By default a row's own window predicts it, and has seen its
+                response. With 1, its group's last window at the time before its own does, so the
+                rows may be later than any that were fitted. With no such window it is NaN.
 
         Returns:
             A series, or a frame for several targets. In pandas it has the index of `data`.
         """
         table = Columns(data)
-        return self._by_response(table, self._at_rows(Fit.predict, table, self._design(table)))
+        return self._by_response(table, self._at_rows(Fit.predict, table, lag, self._design(table)))
 
-    def residuals(self, data: Any) -> Any:
+    def residuals(self, data: Any, *, lag: int = 0) -> Any:
         """The response, as the formula transforms it, less `predict`; shaped as that is."""
         table = Columns(data)
         y = self._response(table)
         X = self._design(table, _has_response(y))
-        return self._by_response(table, self._at_rows(Fit.residuals, table, X, y))
+        return self._by_response(table, self._at_rows(Fit.residuals, table, lag, X, y))
 
     def interval(
         self,
         data: Any,
         kind: Literal["confidence", "prediction"] = "confidence",
         level: float = 0.95,
+        *,
+        lag: int = 0,
     ) -> Any:
-        """An interval around each prediction. `kind` and `level` are as in `Fit.interval`.
+        """An interval around each prediction. The arguments are as in `predict` and `Fit.interval`.
 
         Returns:
             A frame with the rows of `data`, and the columns `lower` and `upper`. For several
@@ -117,32 +172,45 @@ class Model:
         """
         table, roles = Columns(data), self._roles
 
-        def ends(fit: Fit, X: Array, groups: Array | None) -> Array:
+        def ends(fit: Fit, X: Array, groups: Array | None, **_: Any) -> Array:
             return np.stack(fit.interval(X, kind, level, groups=groups), axis=-1)
 
         starts = [f"{name}_" for name in roles.response.names] if roles.has_targets else [""]
         names = [start + end for start in starts for end in ("lower", "upper")]
-        return table.beside(names, self._at_rows(ends, table, self._design(table)))
+        return table.beside(names, self._at_rows(ends, table, lag, self._design(table)))
 
     def summary(self) -> Summary:
-        """`Fit.summary`, with the names of the terms."""
-        return self.fit.summary(self._roles.predictors.names)
+        """`Fit.summary`, with the names of the terms, and a table for each of a few responses."""
+        names, responses = self._roles.predictors.names, self._roles.response.names
+        if math.prod(self.fit.shape) != len(responses) or not 1 < len(responses) <= _FEW_RESPONSES:
+            return self.fit.summary(names)
+        parts: list[Any] = []
+        for j, response in enumerate(responses):
+            parts += [f"Response: {printable(response)}", self.fit.select((..., j)).summary(names)]
+        return Summary(parts)
 
     def arrays(self, data: Any) -> dict[str, Any]:
         """A frame as `X`, `y`, `weights` and `groups`, for `fit.score` and `fit.influence`.
 
         So `model.fit.influence(**model.arrays(data))` gives each row's influence. A rolling model
-        has neither method.
+        has neither method. With fixed effects there is `absorb` too.
         """
         table, roles = Columns(data), self._roles
         y, which = self._response(table), self._which_fit(table)
         w = None
         if roles.weights is not None:
             w = np.nan_to_num(table.numbers(roles.weights), posinf=np.inf, neginf=-np.inf)
-        counts = (which >= 0) & _has_response(y)
+        counts, levels = (which >= 0) & _has_response(y), self._levels(table)
+        for effects in levels.get("absorb", ()):
+            counts &= effects.codes >= 0
         X = self._design(table, counts if w is None else counts & (w != 0), is_strict=True)
         groups = np.maximum(which, 0) if roles.by and not roles.is_rolling else None
-        return {"X": X, "y": y, "weights": w, "groups": groups}
+        return {"X": X, "y": y.copy(), "weights": w, "groups": groups, **levels}
+
+    def _levels(self, table: Columns) -> dict[str, list[Effects]]:
+        """The `absorb` of a method of `Fit`, if it needs one."""
+        sets = [Effects(keys.match(table, "level")) for keys in self._effects]
+        return {"absorb": sets} if sets else {}
 
     def _design(self, table: Columns, rows: Array | None = None, is_strict: bool = False) -> Array:
         """X for these rows or all, with NaN for the others and for those that lack a value.
@@ -167,16 +235,23 @@ class Model:
             y = side.encode(side.evaluate(self._roles.timeline(table)), np.ones(table.length, bool))
         return y if self._roles.has_targets else y[:, 0]
 
-    def _at_rows(self, method: Callable[..., Array], table: Columns, X: Array, *y: Array) -> Array:
-        """A method of `Fit` for each row, under the fit that the row belongs to."""
-        which, roles = self._which_fit(table), self._roles
-        stored = roles.predictors.storage(table)
-        if roles.is_rolling:
-            fits, rows = self.fit.select(np.maximum(which, 0)), Operand(X[:, None], None, stored)
-            found = method(fits, rows, *(a[:, None] for a in y), groups=None)[:, 0]
+    def _at_rows(
+        self, method: Callable[..., Array], table: Columns, lag: int, X: Array, *y: Array
+    ) -> Array:
+        """A method of `Fit` for each row, under its own fit or an earlier window."""
+        roles, fit = self._roles, self.fit
+        if not whole_number("lag", lag, 0):
+            which = self._which_fit(table)
+        elif roles.is_rolling:
+            time = self._which_fit(table) if roles.order_by is None else roles.order_by
+            which = earlier_windows(Columns(self._labels), table, roles.by, time, lag)
         else:
-            groups = np.maximum(which, 0) if roles.by else None
-            found = method(self.fit, Operand(X, None, stored), *y, groups=groups)
+            raise TypeError("lag= is only for a model with a window or a halflife.")
+        if roles.is_rolling:  # Any row may name any window, as it may a group.
+            fit = Fit(fitted_of(fit), replace(layout_of(fit), kind="groups"))
+        groups = np.maximum(which, 0) if roles.by or roles.is_rolling else None
+        rows = Operand(X, None, roles.predictors.storage(table))
+        found = method(fit, rows, *y, groups=groups, **self._levels(table))
         found[which < 0] = np.nan
         return found
 

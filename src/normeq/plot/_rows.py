@@ -156,6 +156,11 @@ def diagnostics(
 
 def _read(fit: Any, X: Any, y: Any, names: Any, weights: Any, groups: Any) -> _Data:
     response = getattr(y, "name", None) or "y"
+    if fitted_of(fit if isinstance(fit, Fit) else fit.fit).model.absorbed is not None:
+        raise ValueError(
+            "This shows a fit with one intercept, and this one absorbed fixed effects. See "
+            "plot.coefficients, or pass the levels as dummies."
+        )
     if not isinstance(fit, Fit):
         from ..frame._model import roles_of
 

@@ -12,7 +12,7 @@ from .._backend import Array, backend_of
 from .._core.inference.estimates import Estimates
 from .._input.arrays import Operand, Storage
 from .._input.options import Options
-from .._result.fit import Fit
+from .._result.fit import Fit, fitted_of
 
 OF_FITS = ("status", "n_obs", "sigma", "r2")
 
@@ -51,7 +51,7 @@ class Job:
         if self.infer:
             found = fit.infer()._asdict()
         else:
-            coef, has_intercept = fit.coef, self.options.model.has_intercept
+            coef, has_intercept = fit.coef, fitted_of(fit).model.has_intercept
             xp = backend_of(coef)
             parts = [xp.asarray(fit.intercept)[..., None]] * has_intercept + [coef]
             found = {"estimate": xp.concat(parts, axis=-1)}
@@ -62,7 +62,11 @@ class Job:
     def residuals(self, fit: Fit, x: Array, y: Array) -> Array:
         """The residuals of a block, with its own axes."""
         X, y, _ = self._arranged(x, y, None)
-        return _moved(fit.residuals(X, y), range(len(self.batch) + 1), (*self.batch, 0))
+        return _moved(
+            fit.residuals(X, y, absorb=self.options.absorb),
+            range(len(self.batch) + 1),
+            (*self.batch, 0),
+        )
 
     def _arranged(self, x: Array, y: Array, w: Array | None) -> tuple[Any, Array, Array | None]:
         """X as `(*batch, n, k)`, and y and the weights as `(*batch, n, *targets)`."""

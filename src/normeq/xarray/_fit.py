@@ -5,7 +5,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from .._input.covariance import key_of, keyed
+from .._backend import replace
+from .._input.covariance import keyed, keys_of
 from .._input.extras import extra
 from .._input.labels import check_last_labels
 from .._input.options import Keywords, Options, check_inference, read_options
@@ -60,7 +61,9 @@ def fit(
         result = job.fit(cubes.x, cubes.y, cubes.w)
         found = job.results(result)
         warn_of(result.status)
-    terms = ["Intercept"] * job.options.model.has_intercept + cubes.names
+    terms = ["Intercept"] * (
+        job.options.model.has_intercept and not job.options.absorb
+    ) + cubes.names
     variables = {name: ((*dims, TERM)[: a.ndim], a) for name, a in found.items()}
     return xr.Dataset(variables, {**coords, TERM: terms}).transpose(TERM, ...)
 
@@ -103,19 +106,23 @@ def _read(
     cubes = read_cubes(X, y, options.weights, dim, time_unit)
     check_last_labels("columns", options.columns, "X", tuple(cubes.names))
     batch = tuple(i for i, extent in enumerate(cubes.x.shape[1:-1], 1) if extent != 1)
-    options = _with_plain_key(options, y, dim)._replace(weights=None)
+    options = _with_plain_codes(options, y, dim)._replace(weights=None)
     return cubes, Job(options, cubes.storage, batch, bool(infer))
 
 
-def _with_plain_key(options: Options, y: xr.DataArray, dim: Hashable) -> Options:
-    """The options, with any cluster codes or times in memory."""
-    if (key := key_of(options.cov)) is None:
-        return options
-    if np.shape(key) != (y.sizes[dim],) or getattr(key, "dims", (dim,)) != (dim,):
-        raise ValueError(f"Cluster codes and times must have one value for each {dim!r}.")
-    if isinstance(key, xr.DataArray):
-        key = xr.align(key, y, join="exact", copy=False)[0].to_numpy()
-    return options._replace(cov=keyed(options.cov, key))
+def _with_plain_codes(options: Options, y: xr.DataArray, dim: Hashable) -> Options:
+    """The options, with any clusters, times or levels in memory."""
+
+    def plain(codes: Any) -> Any:
+        if np.shape(codes) != (y.sizes[dim],) or getattr(codes, "dims", (dim,)) != (dim,):
+            raise ValueError(f"Clusters, times and levels must have one value for each {dim!r}.")
+        if isinstance(codes, xr.DataArray):
+            return xr.align(codes, y, join="exact", copy=False)[0].to_numpy()
+        return codes
+
+    cov = keyed(options.cov, [plain(key) for key in keys_of(options.cov)])
+    sets = tuple(replace(effects, codes=plain(effects.codes)) for effects in options.absorb)
+    return options._replace(cov=cov, absorb=sets)
 
 
 def _is_chunked(cubes: Cubes) -> bool:
@@ -124,6 +131,6 @@ def _is_chunked(cubes: Cubes) -> bool:
 
 def _example(cubes: Cubes, job: Job) -> list[Any]:
     """A block of one fit to ones. To fit it checks the types and the options, and is quick."""
-    rows = 1 if key_of(job.options.cov) is None else cubes.y.shape[0]
+    rows = cubes.y.shape[0] if keys_of(job.options.cov) or job.options.absorb else 1
     shape = (rows, *[1] * (cubes.y.ndim - 1))
     return [a if a is None else np.ones(shape + a.shape[len(shape) :], a.dtype) for a in cubes[:3]]

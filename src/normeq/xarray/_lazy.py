@@ -109,7 +109,11 @@ def _chunks(cubes: Cubes, job: Job) -> tuple[tuple[int, ...], ...]:
     ]
     model, k = job.options.model, cubes.x.shape[-1]
     needs_rows = model.cov != "classical" or model.chooses_ridge or job.options.columns is not None
-    rows = shape[0] if needs_rows else min(_ROWS_PER_MOMENT * (k + 2) ** 2, shape[0])
+    rows = (
+        shape[0]
+        if needs_rows or job.options.absorb
+        else min(_ROWS_PER_MOMENT * (k + 2) ** 2, shape[0])
+    )
     if max(chunks[0]) >= rows or not math.prod(shape):
         return tuple(chunks)
     limit = max(8 * math.prod(map(max, chunks)), _LEAST_BYTES)

@@ -69,8 +69,8 @@ class Entrywise(Backend):
     def ones_like(self, a: Entries) -> Entries:
         return Entries(np.full(a.shape, 1.0, object), a.dtype)
 
-    def zeros_like(self, a: Entries) -> Entries:
-        return self.zeros(a.shape, dtype=a.dtype, device=None)
+    def zeros_like(self, a: Entries, *, dtype: DType = None) -> Entries:
+        return self.zeros(a.shape, dtype=dtype or a.dtype, device=None)
 
     def broadcast_to(self, a: Entries, shape: Shape) -> Entries:
         return Entries(np.broadcast_to(a.items, shape), a.dtype)

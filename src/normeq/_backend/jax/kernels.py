@@ -51,6 +51,23 @@ class JaxKernels(Kernels):
             return super().residual_products(z, v, w, coef)
         return _residual_products(z, v, w, coef)
 
+    def running_sums(self, terms: Any, initial: Any, decay: Array | None) -> Any:
+        def at(i: Array, tree: Any) -> Any:
+            return jax.tree.map(lambda a: lax.dynamic_index_in_dim(a, i, -2, False), tree)
+
+        def put(i: Any, sums: Any, new: Any) -> Any:
+            return jax.tree.map(
+                lambda a, b: lax.dynamic_update_index_in_dim(a, b, i, -2), sums, new
+            )
+
+        def step(i: Array, sums: Any) -> Any:
+            before = at(i, sums) if decay is None else at(i, sums) * at(i + 1, decay)
+            return put(i + 1, sums, at(i + 1, sums) + before)
+
+        zero = jax.tree.map(jnp.zeros_like, terms[..., 0, :])
+        sums = put(0, terms, zero if initial is None else zero + initial)
+        return self.xp.loop(step, jax.tree.leaves(terms)[0].shape[-2] - 1, sums)
+
     def inverse_cholesky(self, gram: Array) -> Array:
         eye = jnp.broadcast_to(jnp.eye(gram.shape[-1], dtype=gram.dtype), gram.shape)
         lower = lax.linalg.cholesky(gram, symmetrize_input=False)

@@ -76,6 +76,16 @@ class Jax(Backend):
 
         return lax.custom_linear_solve(product, vector, lambda _, b: b, symmetric=True)
 
+    def solve_symmetric(
+        self, times: Callable[[T, Array], Array], solve: Callable[[T, Array], Array], a: T, b: Array
+    ) -> Array:
+        def product(x: Array) -> Array:
+            with transforms.own_rules():
+                return times(a, x)
+
+        fixed = self.constant(a)
+        return lax.custom_linear_solve(product, b, lambda _, b: solve(fixed, b), symmetric=True)
+
     def device(self, array: Array) -> None:
         return None  # An uncommitted array goes where its operands are.
 
@@ -94,6 +104,11 @@ class Jax(Backend):
         if isinstance(start, int):
             return lax.slice_in_dim(array, start, start + size, axis=axis % array.ndim)
         return lax.dynamic_slice_in_dim(array, start, size, axis, allow_negative_indices=False)
+
+    def scatter(self, name: str, array: Array, places: Array, values: Array) -> Array:
+        at = array.at[places]
+        combine = at.add if name == "add" else at.min
+        return combine(values, mode="promise_in_bounds", wrap_negative_indices=False)
 
     def power_of_two(self, x: Array) -> Array:
         info = self.finfo(x.dtype)

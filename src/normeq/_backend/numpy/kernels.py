@@ -1,6 +1,8 @@
 """NumPy's tuned kernels."""
 
+import itertools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,25 @@ _WHOLE_MATRIX = 48  # Beyond this, halves beat LAPACK. `python -m benchmarks.tun
 
 
 class NumPyKernels(Kernels):
+    def running_sums(self, terms: Any, initial: Any, decay: Array | None) -> Any:
+        if not isinstance(terms, np.ndarray):
+            return super().running_sums(terms, initial, decay)
+        steps = np.moveaxis(terms, -2, 0)
+        steps[0] = 0 if initial is None else initial
+        if decay is not None:
+            factors = np.moveaxis(decay, -2, 0)[1:]
+            for (before, sums), factor in zip(itertools.pairwise(steps), factors, strict=True):
+                sums += before * factor
+            return terms
+        # `cumsum` adds one number at a time, and threads would queue for a call at every step.
+        # So sum within groups of steps, all at once, and then add each group's total to the next.
+        group = math.isqrt(len(steps))
+        for i in range(1, group):
+            steps[i::group] += steps[i - 1 : -1 : group]
+        for i in range(group, len(steps), group):
+            steps[i : i + group] += steps[i - 1]
+        return terms
+
     def inverse_cholesky(self, gram: Array) -> Array:
         fits = gram.shape[:-2]
         if gram.shape[-1] <= operations.SMALL_MATRIX and math.prod(fits) >= operations.MANY_FITS:

@@ -118,6 +118,10 @@ class NumPy(Backend):
         # Sorting values is far quicker than sorting indices, so let each code carry its row.
         return np.sort(codes << row_bits | np.arange(len(codes))) & (2**row_bits - 1), sizes
 
+    def scatter(self, name: str, array: Array, places: Array, values: Array) -> Array:
+        getattr(np, name).at(array, places, values)  # Unlike `bincount`, it frees the GIL.
+        return array
+
     def matvec(self, matrix: Array, vector: Array) -> Array:
         if lies_along_fits(matrix):
             return np.einsum("...ij,...j->...i", matrix, vector)

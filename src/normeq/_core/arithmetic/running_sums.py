@@ -6,8 +6,7 @@ Terms are added in short runs, and the runs' totals are added in the same way.
 import math
 
 from ..._backend import Array, Backend, DType, tree_map
-from .double_double import DOUBLE_DOUBLE_ERROR, DoubleDouble, Real, rounded, two_sum
-from .rounding import SOLVER_ERROR
+from .double_double import DoubleDouble, Real, rounded, two_sum
 
 
 def running_total(xp: Backend, terms: Real, axis: int) -> Real:
@@ -29,18 +28,9 @@ def running_total(xp: Backend, terms: Real, axis: int) -> Real:
         return xp.slice_along(padded, axis, 0, n)
 
     within = _in_one_run(xp, tree_map(split, terms), axis + 1)
-    totals = tree_map(lambda a: delayed(xp, xp.slice_along(a, axis + 1, run - 1, 1), axis), within)
+    totals = tree_map(lambda a: _delayed(xp, xp.slice_along(a, axis + 1, run - 1, 1), axis), within)
     within += running_total(xp, totals, axis)
     return tree_map(joined, within)
-
-
-def running_error(xp: Backend, dtype: DType, n: int, extended: bool) -> float:
-    """The relative error of `running_total`, by the reasoning of `Blocking.relative_error`."""
-    run, eps = _run_length(xp, dtype, extended), float(xp.finfo(dtype).eps)
-    drift = min(n, run) / 8 * math.sqrt(max(math.log(n, run), 1))
-    if extended:
-        return (DOUBLE_DOUBLE_ERROR + drift**2) * eps**2
-    return math.hypot(SOLVER_ERROR, drift) * eps
 
 
 def _run_length(xp: Backend, dtype: DType, extended: bool) -> int:
@@ -53,11 +43,11 @@ def _in_one_run(xp: Backend, terms: Real, axis: int) -> Real:
         return xp.cumulative_sum(terms, axis=axis)
     # Whatever order the library added in, each step's error can be recovered and added up too.
     hi = xp.cumulative_sum(terms.hi, axis=axis)
-    exact = two_sum(delayed(xp, hi, axis), terms.hi)
+    exact = two_sum(_delayed(xp, hi, axis), terms.hi)
     return two_sum(hi, xp.cumulative_sum((exact.hi - hi) + exact.lo + terms.lo, axis=axis))
 
 
-def delayed(xp: Backend, a: Array, axis: int) -> Array:
+def _delayed(xp: Backend, a: Array, axis: int) -> Array:
     """Each entry's predecessor, or 0."""
     zero = xp.zeros_like(xp.slice_along(a, axis, 0, 1))
     return xp.concat([zero, xp.slice_along(a, axis, 0, a.shape[axis] - 1)], axis=axis)

@@ -81,6 +81,9 @@ class Groups(RowSource):
             columns = xp.take(columns, self._runs(xp).owner, axis=-3)
         return replace(self, tiles=self.tiles.with_gaps_in(xp, columns))
 
+    def with_key(self, index: int) -> Self:
+        return replace(self, tiles=self.tiles.with_key(index))
+
     def read_as(self, dtype: DType) -> Self:
         return replace(self, tiles=self.tiles.read_as(dtype))
 

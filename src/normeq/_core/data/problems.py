@@ -33,6 +33,9 @@ class Block:
     w: Array | None  # (..., n); float64 stays so beside float32 data, whose range it may exceed
     key: Array | None = None  # (..., n): each row's cluster or period
     first: Array | None = None  # Where the fits are tiles of groups: each one's first tile.
+    levels: tuple[Array, ...] | None = None  # (..., n): each row's level in each set of effects
+    x_low: Array | None = None  # Where x and y are double-double numbers: their smaller parts.
+    y_low: Array | None = None
 
 
 Summand: TypeAlias = Callable[..., tuple[Any, ...]]
@@ -147,6 +150,10 @@ class RowSource(Problems):
     @abc.abstractmethod
     def with_gaps_in(self, xp: Backend, columns: Array) -> Self:
         """The same rows, where NaN makes a row absent only in these columns, `(*fits, k)`."""
+
+    @abc.abstractmethod
+    def with_key(self, index: int) -> Self:
+        """The same rows, with one of their several keys."""
 
     @abc.abstractmethod
     def read_as(self, dtype: DType) -> Self:

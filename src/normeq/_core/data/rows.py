@@ -12,6 +12,7 @@ from ..._backend import (
     Shape,
     all_fits,
     is_symbolic,
+    leaves,
     nominal,
     record,
     replace,
@@ -35,9 +36,13 @@ class Rows(RowSource):
     dtype: DType = static()
     drop_x: bool = static(default=False)  # Whether NaN in `x` or `w` makes a row absent.
     drop_y: bool = static(default=False)
-    key: Array | None = None  # (*batch, n, 1): each row's cluster or period
+    key: Any = None  # (*batch, n, 1): each row's cluster or period; a tuple of them for two ways
     shares_x: bool = static(default=False)  # Whether `x` serves all weightings without zeroing.
     is_empty: bool = static(default=False)  # Whether its one row only stands in for none.
+    levels: tuple[Array, ...] | None = None  # Like the key, for each set of effects; largest first.
+    level_counts: tuple[int, ...] = static(default=())  # In the order that the sets were given.
+    x_low: Array | None = None  # Where x and y are double-double numbers: their smaller parts.
+    y_low: Array | None = None
 
     @property
     def n(self) -> int:
@@ -65,6 +70,19 @@ class Rows(RowSource):
         shape = shape if self.w is None else broadcast(shape, _fits(self.w))
         return broadcast(shape, _fits(self.y)) if self.drop_y else shape
 
+    @property
+    def keys(self) -> tuple[Array, ...]:
+        """The key, or each of several."""
+        return tuple(leaves(self.key))
+
+    def with_key(self, index: int) -> Self:
+        return replace(self, key=self.key[index])
+
+    def with_targets_as_batch(self) -> "Rows":
+        """The same fits, with the targets along a last batch axis."""
+        rest = tree_map(lambda a: a.mT[..., None], replace(self, x=None))
+        return replace(rest, x=self.x[..., None, :, :], shares_x=False)
+
     def nonempty(self, xp: Backend) -> "Rows":
         """One absent row in place of none. It is as good, and needs no special cases."""
         if self.n:
@@ -77,6 +95,10 @@ class Rows(RowSource):
         absent = xp.zeros((*rows.x.shape[:-1], 1), dtype=xp.bool, device=xp.device(rows.x))
         return replace(rows, w=absent if rows.w is None else rows.w, is_empty=True)
 
+    def weights(self, xp: Backend) -> Array | None:
+        """The weights or a mask, as `(*designs, n)`, with 0 for each row that is absent."""
+        return self.block(xp, 0, 1, self.n, SEARCH).w if self.is_weighted else None
+
     def with_gaps_in_weights(self, xp: Backend) -> "Rows":
         """The same rows, with a weight of 0 for each gap, so that some of the columns will do."""
         if not (self.drop_x or self.drop_y):
@@ -84,7 +106,7 @@ class Rows(RowSource):
         # A row's largest entry is NaN if any is, and to find it takes no copy.
         is_float = self.k and xp.isdtype(self.x.dtype, "real floating")
         x = xp.max(xp.constant(self.x), axis=-1, keepdims=True) if is_float else self.x[..., :0]
-        w = replace(self, x=x).block(xp, 0, 1, self.n, SEARCH).w
+        w = replace(self, x=x).weights(xp)
         return replace(self, w=w.mT, drop_x=False, drop_y=False)  # type: ignore[union-attr]
 
     def may_have_gaps_in_x(self, xp: Backend) -> bool:
@@ -125,17 +147,20 @@ class Rows(RowSource):
     def take(self, pick: Pick) -> Self:
         if pick is all_fits:
             return self
-        rest = tree_map(lambda a: pick(a.mT).mT, replace(self, x=None))
-        return replace(rest, x=pick(self.x[..., None, :, :])[..., 0, :, :])
+        rest = tree_map(lambda a: pick(a.mT).mT, replace(self, x=None, x_low=None))
+        x, x_low = tree_map(lambda a: pick(a[..., None, :, :])[..., 0, :, :], (self.x, self.x_low))
+        return replace(rest, x=x, x_low=x_low)
 
     def block(
         self, xp: Backend, start: Any, count: int, length: int, blocking: Blocking = AT_ONCE
     ) -> Block:
         """`count` consecutive blocks of `length` rows, along a new first axis if many."""
+        if self.x_low is not None:
+            return self._block_of_pairs(xp, start, count, length, blocking)
 
         def cut(a: Array) -> Array:
             if count == 1:
-                return xp.slice_along(a, -2, start, length)
+                return a if length == a.shape[-2] else xp.slice_along(a, -2, start, length)
             return xp.execution.blocks(a, start, count, length)
 
         x = xp.reshape(self.x, (*self.x.shape[:-2], 1, self.n, self.k))  # One axis for targets.
@@ -151,18 +176,32 @@ class Rows(RowSource):
             )
 
         y = laid_out(y) if nominal(y.shape[-1]) < length else y
-        y, w, key = y.mT, *tree_map(lambda a: cut(a).mT, (self.w, self.key))
+        y, w, key, levels = y.mT, *tree_map(lambda a: cut(a).mT, (self.w, self.key, self.levels))
         if not self.is_weighted:
-            return Block(laid_out(x), y, None, key)
+            return Block(laid_out(x), y, None, key, None, levels)
         is_mask = w is None or w.dtype == xp.bool
         dtype = self.dtype if is_mask or w.dtype != xp.float64 else w.dtype  # type: ignore[union-attr]
         w = w if is_mask else xp.astype(w, dtype, copy=False)
         present = self._present(xp, x, y, w)
         w = present if is_mask else xp.where(present, w, 0.0)
         if blocking.raw:
-            return Block(x, y, w, key)
+            return Block(x, y, w, key, None, levels)
         x = x if self.shares_x and blocking.only_products else xp.where(present[..., None], x, 0.0)
-        return Block(laid_out(x), xp.where(present, y, 0.0), xp.astype(w, dtype, copy=False), key)
+        y, w = xp.where(present, y, 0.0), xp.astype(w, dtype, copy=False)
+        return Block(laid_out(x), y, w, key, None, levels)
+
+    def _block_of_pairs(
+        self, xp: Backend, start: Any, count: int, length: int, blocking: Blocking
+    ) -> Block:
+        """`block`, with the smaller parts if the pass reads them. A wider type holds both."""
+        single = replace(self, x_low=None, y_low=None)
+        block = single.block(xp, start, count, length, blocking)
+        if self.x.dtype == self.dtype and blocking.only_products:
+            return block
+        low = replace(single, x=self.x_low, y=self.y_low).block(xp, start, count, length, blocking)
+        if self.x.dtype == self.dtype:
+            return replace(block, x_low=low.x, y_low=low.y)
+        return replace(block, x=block.x + low.x, y=block.y + low.y)
 
     def _present(self, xp: Backend, x: Array, y: Array, w: Array | None) -> Array:
         tests = []

@@ -56,6 +56,21 @@ def tile_by_tile(
     return decorate
 
 
+def a_few_at_a_time(
+    xp: Backend, function: Callable[..., T], rows: RowSource, model: Any, ridge: Any
+) -> T:
+    """`function(xp, rows, model, ridge)`, which copies all the rows that it is given."""
+    if xp.differentiates:  # Loops would hinder derivatives.
+        return function(xp, rows, model, ridge)
+    shape = model.shape_with(rows.shape, ridge)
+    tile = rows.tile(rows.fits_in(4 * xp.tuning.working_elements, rows.n), shape)
+
+    def of_tile(pick: Pick) -> T:
+        return function(xp, rows.take(pick), *tree_map(pick, (model, ridge)))
+
+    return xp.execution.run(lambda xp: xp.execution.map_fits(of_tile, shape, tile))
+
+
 def has_many_columns(rows: RowSource) -> bool:
     """Whether the Gram matrix costs more than all else that a pass does."""
     return rows.k > _MANY_COLUMNS * math.sqrt(rows.sharing)
@@ -161,7 +176,7 @@ def only_rows(xp: Backend, flags: Array, compute: Callable[[Pick], Array], old: 
 
 
 def with_derivatives(
-    xp: Backend, value: Callable[..., T], smooth: Callable[..., T], rows: Problems, *args: Any
+    xp: Backend, value: Callable[..., T], smooth: Callable[..., T], rows: Any, *args: Any
 ) -> T:
     """`value(xp, rows, *args)`, with the derivatives of `smooth(xp, that value, rows, *args)`."""
     return xp.execution.differentiable(value, smooth, rows, *args, batches=rows.takes_batch_axes)

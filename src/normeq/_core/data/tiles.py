@@ -5,7 +5,18 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..._backend import Array, Backend, Pick, Shape, T, is_symbolic, leaves, size_of, tree_map
+from ..._backend import (
+    Array,
+    Backend,
+    Pick,
+    Shape,
+    T,
+    is_symbolic,
+    leaves,
+    replace,
+    size_of,
+    tree_map,
+)
 from ..arithmetic.double_double import DoubleDouble, Real, rounded
 from .passes import AT_ONCE, SQUARES, WHITENING_COPIES, Blocking
 from .problems import Block, RowSource, broadcast
@@ -58,7 +69,7 @@ def map_block(xp: Backend, function: Callable[..., T], block: Block, per_fit: An
     """`function(xp, block, per_fit)` in double-double, even for a block of all of a fit's rows."""
     if block.y.shape[-1] <= SQUARES.rows(xp, 0, 0, block.y.dtype) and block.first is None:
         return function(xp, block, per_fit)
-    rows, cost = Block(block.x, block.y, block.w), WHITENING_COPIES * (block.x.shape[-1] + 2)
+    rows, cost = replace(block, key=None, first=None), WHITENING_COPIES * (block.x.shape[-1] + 2)
     return map_rows(xp, function, block.y.ndim - 1, rows, per_fit, cost)
 
 

@@ -63,9 +63,14 @@ def _keeps_relations(
     allowance = (xp.abs(null).mT * rounding).mT
     if model.rank_tol:
         allowance = allowance + (diagonal.mT * along_columns(xp, model.rank_tol, null)).mT
-    floor = xp.hypot(design.spread, design.shift + design.offset)[..., None, :] @ allowance
+    size = xp.hypot(design.spread, design.shift + design.offset)
+    if (absorbed := xp.constant(model.absorbed)) is not None:
+        size = model.selected(xp, xp.hypot(absorbed.x.mean, absorbed.x.spread)[..., None, :])[
+            ..., 0, :
+        ]
+    floor = size[..., None, :] @ allowance
     # The other columns cannot leave more of a column than its own spread.
-    rms_miss = xp.minimum(floor, design.spread[..., None, :] @ diagonal)
+    rms_miss = floor if absorbed else xp.minimum(floor, design.spread[..., None, :] @ diagonal)
     root_count = xp.sqrt(xp.astype(design.count, null.dtype))[..., None, None]
 
     centred, first = design.about_mean(first, slopes), first[..., None]

@@ -15,7 +15,7 @@ from ..arithmetic.guards import positive_or_one, quotient, root, scaled_rows
 from ..arithmetic.rounding import ROUNDING, epsilon
 from ..arithmetic.status import Status, flag, has_failed
 from ..data.problems import Block
-from ..solve.solution import LinearModel, Solution, kept_factor, variance_inflation
+from ..solve.solution import LinearModel, Solution, kept_factor, unpacked, variance_inflation
 from .estimable import is_estimable
 from .meat import Meat
 from .prediction import predict
@@ -48,6 +48,13 @@ class FittedModel:
     solution: Solution
     meat: Meat | None  # None for the classical covariance.
     model: LinearModel
+
+    def unpacked(self, xp: Backend) -> "FittedModel":
+        """The same fit, in the form that every formula can read."""
+        if not self.model.is_packed:
+            return self
+        model = replace(self.model, is_packed=False)
+        return FittedModel(unpacked(xp, self.solution), self.meat, model)
 
 
 @record
@@ -117,7 +124,10 @@ def vif(xp: Backend, fit: FittedModel) -> Array:
     """By how much the other columns inflate each slope's variance."""
     s = fit.solution
     is_undefined = s.design.aliased | has_failed(s.status)[..., None]
-    return xp.where(is_undefined, math.nan, variance_inflation(xp, s))
+    inflation = variance_inflation(xp, s)
+    if (absorbed := fit.model.absorbed) is not None:
+        inflation = inflation * (absorbed.x.spread / positive_or_one(xp, s.design.spread)) ** 2
+    return xp.where(is_undefined, math.nan, inflation)
 
 
 def loglik(xp: Backend, fit: FittedModel) -> Array:
@@ -208,7 +218,7 @@ def _t_tests(
     tvalue = quotient(xp, estimate - value, stderr)
     pvalue = xp.t_tail(xp.abs(tvalue), _positive_df(xp, fit)[..., None])
     effects = xp.constant(estimate - value) / positive_or_one(xp, length)
-    is_rounding = is_only_rounding(xp, fit.solution, fit.model.y_rounding, effects)
+    is_rounding = is_only_rounding(xp, fit.solution, fit.model, effects)
     tvalue, pvalue = (xp.where(is_rounding, math.nan, a) for a in (tvalue, pvalue))
     margin = stderr * _critical(xp, fit, coverage)
     rest = (stderr, tvalue, pvalue, estimate - margin, estimate + margin)

@@ -49,7 +49,7 @@ def influence(xp: Backend, fit: FittedModel, block: Block) -> Influence:
     studentized = quotient(xp, standard, root(xp, left))
 
     counts = is_present & ~has_failed(s.status)[..., None]
-    has_noise = counts & is_defined & ~statistics.is_perfect(xp, s, model.y_rounding)[..., None]
+    has_noise = counts & is_defined & ~statistics.is_perfect(xp, s, model)[..., None]
     return Influence(
         xp.where(counts, xp.where(is_defined, h, xp.round(h)), math.nan),
         xp.where(has_noise & (df > 1), studentized, math.nan),

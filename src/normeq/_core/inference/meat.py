@@ -16,7 +16,7 @@ from ..data.problems import Block, RowSource, where_fits
 from ..solve.derivative import finite_rows, mask_failed_fits
 from ..solve.solution import LinearModel, Solution
 from . import whitening
-from .scores import Checks, Correction, ExactChecks, Passes, is_dependent, score_sums
+from .scores import Checks, Correction, ExactChecks, Passes, is_dependent, score_sums, with_each_key
 from .statistics import df_of_noise, is_perfect, y_rounding
 from .whitening import amplification, is_term, residual_scale
 
@@ -40,6 +40,7 @@ class MeatEstimate:
     meat: Meat
     may_cancel: Array
     is_inexact: Array
+    error: Array  # (..., p): that of `Meat.of_terms`
 
 
 def in_working_precision(
@@ -76,7 +77,8 @@ def in_working_precision(
     is_inexact = ~xp.all(holds, axis=-1) | (checks.saturated > 0)
     factor, df = _small_sample(xp, s, model, keys)
     meat = Meat(rotation, matrix, of_terms, noise, df, is_classical=False)
-    return _finished(xp, s, model, factor, MeatEstimate(meat, may_cancel, is_inexact))
+    error = _variance_error(xp, of_terms, noise[..., None])
+    return _finished(xp, s, model, factor, MeatEstimate(meat, may_cancel, is_inexact, error))
 
 
 def in_double_double(
@@ -103,15 +105,43 @@ def in_double_double(
     is_saturated = checks.saturated > 0
     # As for sigma, a perfect fit need only keep its error below the rounding of y.
     df = xp.clip(df_of_noise(xp, s, model), min=1.0)
-    rounding = y_rounding(xp, s, 0.0) / residual_scale(xp, s) / xp.sqrt(df)
-    is_excused = is_perfect(xp, s, 0.0)[..., None] & (noise <= rounding[..., None] / 4)
+    as_fitted = replace(model, y_rounding=0.0)
+    rounding = y_rounding(xp, s, as_fitted) / residual_scale(xp, s) / xp.sqrt(df)
+    is_excused = is_perfect(xp, s, as_fitted)[..., None] & (noise <= rounding[..., None] / 4)
     holds = vanishes | is_excused | _keeps_promise(xp, of_terms, noise)
     is_inexact = ~xp.all(holds, axis=-1) & ~is_saturated
     is_exact = xp.all((vanishes & is_excused) | ~is_term(xp, s, model), axis=-1)
+    error = _variance_error(xp, of_terms, noise)
     of_terms, noise = xp.where(vanishes, 0.0, of_terms), largest(xp, xp.abs(least)) / 2
     factor, df = _small_sample(xp, s, model, keys)
     meat = Meat(rotation, matrix, of_terms, noise, xp.where(is_saturated, 0.0, df), is_exact)
-    return _finished(xp, s, model, factor, MeatEstimate(meat, False, is_inexact))
+    return _finished(xp, s, model, factor, MeatEstimate(meat, False, is_inexact, error))
+
+
+def two_way(
+    xp: Backend, parts: tuple[MeatEstimate, ...], model: LinearModel, s: Solution
+) -> MeatEstimate:
+    """M_a + M_b - M_ab (Cameron, Gelbach and Miller), from the meats of a, of b and of their pairs.
+
+    It is inexact where that cancels too far. A variance below its error is taken as 0.
+    """
+    meats = [part.meat for part in parts]
+    turns = [meats[0].rotation.mT @ meat.rotation for meat in meats]
+    a, b, both = (turn @ meat.matrix @ turn.mT for turn, meat in zip(turns, meats, strict=True))
+    of_terms = meats[0].of_terms + (meats[1].of_terms - meats[2].of_terms)
+    error: Array = sum(part.error for part in parts)
+    cancels = (xp.abs(of_terms) * (2 * promise(xp, a.dtype).stderr) < error) & is_term(xp, s, model)
+    is_inexact = xp.any(cancels & (of_terms > error), axis=-1)
+    is_inexact = functools.reduce(xp.logical_or, (part.is_inexact for part in parts), is_inexact)
+    meat = replace(
+        meats[0],
+        matrix=a + (b - both),
+        of_terms=xp.where(meats[0].is_classical[..., None] | (of_terms > error), of_terms, 0.0),
+        noise=sum(meat.noise for meat in meats),
+        df=xp.minimum(meats[0].df, meats[1].df),
+    )
+    matters = ~meat.is_classical & (meat.df > 0)
+    return MeatEstimate(meat, matters & xp.any(cancels, axis=-1), matters & is_inexact, error)
 
 
 def smooth_meat(
@@ -123,8 +153,12 @@ def smooth_meat(
     def sums(xp: Backend, block: Block, s: Solution) -> tuple[Array, ...]:
         return score_sums(xp, finite_rows(xp, block), model, s, None, None)[:2]
 
-    products, keys = rows.accumulate(xp, AT_ONCE, sums, s)
-    matrix = products * _small_sample(xp, s, model, keys)[0][..., None, None]
+    def of_rows(rows: RowSource) -> Array:
+        products, keys = rows.accumulate(xp, AT_ONCE, sums, s)
+        return products * _small_sample(xp, s, model, keys)[0][..., None, None]
+
+    parts = [of_rows(each) for each in with_each_key(rows, model)]
+    matrix = parts[0] + parts[1] - parts[2] if model.is_two_way else parts[0]
     matrix = where_fits(xp, meat.is_classical, 0.0, matrix)
     of_terms = _per_unit_norm(xp, matrix, _unit_terms(xp, s, model)[0])
     matrix = xp.with_value(meat.rotation.mT @ matrix @ meat.rotation, meat.matrix)
@@ -167,7 +201,8 @@ def _finished(
         classical = Meat(identity, matrix, variance, zero, robust.df, is_classical)
         robust = where_fits(xp, is_classical, classical, robust)
     may_improve = ~is_classical & (robust.df > 0)
-    return MeatEstimate(robust, may_improve & found.may_cancel, may_improve & found.is_inexact)
+    doubts = may_improve & found.may_cancel, may_improve & found.is_inexact
+    return MeatEstimate(robust, *doubts, found.error * factor[..., None])
 
 
 def _small_sample(xp: Backend, s: Solution, model: LinearModel, keys: Array) -> tuple[Array, Array]:
@@ -176,6 +211,8 @@ def _small_sample(xp: Backend, s: Solution, model: LinearModel, keys: Array) -> 
     n, keys = (xp.astype(a, df.dtype) for a in (s.design.count, keys))
     divisor, of_keys = xp.clip(df, min=1.0), keys - 1  # The keys' totals add up to 0.
     if model.cov == "cluster":
+        if (a := model.absorbed) is not None:
+            divisor = xp.clip(df + xp.astype(a.rank - a.rank_in_clusters, df.dtype), min=1.0)
         return keys / xp.clip(of_keys, min=1.0) * (n - 1) / divisor, xp.where(df > 0, of_keys, 0.0)
     factor = n / divisor if model.cov == "HC1" else xp.ones_like(df)
     return factor, xp.minimum(df, of_keys) if model.has_periods else df
@@ -197,6 +234,11 @@ def line_size(xp: Backend, s: Solution) -> Array:
     """The size of the numbers that cancel in a residual, once the shifts are subtracted."""
     terms = xp.abs(s.coef) * (s.design.spread + xp.abs(s.design.offset))
     return xp.sum(terms, axis=-1) + xp.abs(s.centred_intercept) + s.residual_rms(xp)
+
+
+def _variance_error(xp: Backend, variance: Array, noise: Array) -> Array:
+    """From the error of the scores, and from the rounding of the sum of their squares."""
+    return 2 * noise * xp.sqrt(xp.abs(variance)) + 4 * ROUNDING * epsilon(xp, noise) * variance
 
 
 def _keeps_promise(xp: Backend, variance: Array, noise: Array) -> Array:

@@ -18,6 +18,7 @@ from ..data.tiles import map_passes
 from ..moments.origin import Origin, find_origin
 from ..moments.sums import relative_weights
 from ..solve.solution import LinearModel, Solution
+from .absorbed import without_effects
 from .estimable import is_estimable
 
 
@@ -58,6 +59,14 @@ def sharing(s: Solution, row_designs: Shape) -> int:
             break
         count *= max(nominal(fits), 1)
     return count
+
+
+def as_fitted(xp: Backend, model: LinearModel, block: Block) -> tuple[Block, Array | None]:
+    """New rows without any effects or columns that are off; and what that took from y."""
+    taken = None
+    if model.absorbed is not None:
+        block, taken = without_effects(xp, model.absorbed, block)
+    return replace(block, x=model.selected(xp, block.x)), taken
 
 
 def predict(xp: Backend, s: Solution, x: Array) -> Array:
@@ -104,11 +113,11 @@ def _score(
 
     def of_errors(xp: Backend, block: Block, origin: Origin, fit: Any, *y_scale: Array) -> Any:
         s, model = fit
-        block = replace(block, x=model.selected(xp, block.x))
         mean, unit = (a[..., None] for a in y_scale)
-        s = in_type(xp, s, s.coef.dtype, rows.dtype)
+        s, model = in_type(xp, (s, model), s.coef.dtype, rows.dtype)
+        deviations, (block, _) = block.y - origin.y[..., None] - mean, as_fitted(xp, model, block)
         errors = residuals(xp, s, block.x, block.y)
-        scaled = [a / unit for a in (errors, block.y - origin.y[..., None] - mean)]
+        scaled = [a / unit for a in (errors, deviations)]
         totals = _weighted_sums(xp, block, origin, [xp.abs(errors)], scaled)
         if s.design.factor is None:
             return totals

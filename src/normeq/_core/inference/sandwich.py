@@ -10,33 +10,52 @@ many of these steps as it needs to keep the promise for standard errors.
    solution and do the same in double-double.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
-from ..._backend import Array, Backend, compiled
+from ..._backend import Array, Backend, compiled, replace
 from ..data.problems import RowSource
 from ..solve.solution import LinearModel, Solution
-from .meat import Meat, MeatEstimate, in_double_double, in_working_precision
-from .scores import Passes, PassesInMemory
+from .meat import Meat, MeatEstimate, in_double_double, in_working_precision, two_way
+from .scores import Passes, PassesInMemory, with_each_key
 
 
-def sandwich(xp: Backend, passes: Passes, model: LinearModel, s: Solution) -> tuple[Meat, Array]:
-    """The meat of each fit, and whether it misses the promise even so."""
-    estimate = compiled(in_working_precision)(xp, passes, None, model, s)
-    if model.precision == "fast":
-        return estimate.meat, estimate.is_inexact | estimate.may_cancel
-    # Step 3 does the work of step 2 as well, so a traced fit need not compile both.
-    if not xp.is_traced(estimate.may_cancel) and xp.may_be_any(estimate.may_cancel):
-        estimate = _sum_rotated(xp, passes, estimate, model, s)
-    if xp.may_be_any(estimate.may_cancel) or xp.may_be_any(estimate.is_inexact):
-        estimate = _sum_exactly(xp, passes, estimate, model, s)
-    return estimate.meat, estimate.is_inexact
+def sandwich(
+    xp: Backend, passes: Sequence[Passes], model: LinearModel, s: Solution
+) -> tuple[Meat, Array]:
+    """The meat of each fit, and whether it misses the promise even so.
+
+    There are passes for each of the three terms of two-way clusters, and otherwise one.
+    """
+    parts = [compiled(in_working_precision)(xp, each, None, model, s) for each in passes]
+    if model.is_two_way:  # Where the three cancel, each needs more digits.
+        cancels = compiled(two_way)(xp, tuple(parts), model, s).may_cancel
+        parts = [replace(part, is_inexact=part.is_inexact | cancels) for part in parts]
+    parts = [_improved(xp, *pair, model, s) for pair in zip(passes, parts, strict=True)]
+    found = compiled(two_way)(xp, tuple(parts), model, s) if model.is_two_way else parts[0]
+    return found.meat, found.is_inexact
 
 
 def sandwich_of_rows(
     xp: Backend, rows: RowSource, model: LinearModel, s: Solution
 ) -> tuple[Meat, Array]:
     """`sandwich`, for rows that are in memory."""
-    return sandwich(xp, PassesInMemory(rows), model, s)
+    return sandwich(xp, [PassesInMemory(each) for each in with_each_key(rows, model)], model, s)
+
+
+def _improved(
+    xp: Backend, passes: Passes, estimate: MeatEstimate, model: LinearModel, s: Solution
+) -> MeatEstimate:
+    """Steps 2 and 3."""
+    if model.precision == "fast":
+        return replace(estimate, is_inexact=estimate.is_inexact | estimate.may_cancel)
+    # Step 3 does the work of step 2 as well, so a traced fit need not compile both.
+    skips = xp.is_traced(estimate.may_cancel) or model.is_two_way
+    if not skips and xp.may_be_any(estimate.may_cancel):
+        estimate = _sum_rotated(xp, passes, estimate, model, s)
+    if xp.may_be_any(estimate.may_cancel) or xp.may_be_any(estimate.is_inexact):
+        estimate = _sum_exactly(xp, passes, estimate, model, s)
+    return estimate
 
 
 @compiled

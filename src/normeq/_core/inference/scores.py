@@ -94,6 +94,11 @@ def is_dependent(model: LinearModel) -> bool:
     return not model.cov.startswith("HC")
 
 
+def with_each_key(rows: RowSource, model: LinearModel) -> list[RowSource]:
+    """The rows for each meat that is needed: with two ways, by a, by b and by their pairs."""
+    return [rows.with_key(i) for i in range(3)] if model.is_two_way else [rows]
+
+
 def score_sums(
     xp: Backend, block: Block, model: LinearModel, s: Solution, basis: Real, correction: Any
 ) -> tuple[Array, ...]:

@@ -11,10 +11,11 @@ rounding (|ȳ| + sd(y) + Σ |β_j| sd(x_j)) / 2. A test of an estimate that smal
 """
 
 import math
+from typing import Any
 
 from ..._backend import Array, Backend
 from ..arithmetic.guards import positive_or_one, root
-from ..arithmetic.rounding import stored_rounding
+from ..arithmetic.rounding import epsilon, stored_rounding
 from ..arithmetic.status import has_failed
 from ..solve.solution import LinearModel, Solution, variance_inflation
 
@@ -57,7 +58,7 @@ def rank(xp: Backend, s: Solution, model: LinearModel) -> Array:
 
 def df_resid(xp: Backend, s: Solution, model: LinearModel) -> Array:
     df = s.design.count - rank(xp, s, model)
-    return xp.clip(df, min=0) if model.has_ridge else df
+    return xp.clip(df, min=0) if model.has_ridge or model.absorbed else df
 
 
 def rss(xp: Backend, s: Solution, model: LinearModel) -> Array:
@@ -66,40 +67,56 @@ def rss(xp: Backend, s: Solution, model: LinearModel) -> Array:
 
 
 def sigma(xp: Backend, s: Solution, model: LinearModel) -> Array:
+    if model.has_halflife:
+        return unless_failed(xp, s, s.unit * root(xp, s.unexplained))
     scale = s.unit * s.design.root_weight
     df = df_of_noise(xp, s, model)
     return where_df_left(xp, s, df, root(xp, s.unexplained / xp.where(df > 1, df, 1.0)) * scale)
 
 
 def r2(xp: Backend, s: Solution, model: LinearModel) -> Array:
-    return unless_failed(xp, s, _of_total(xp, s, s.explained))
+    if model.absorbed is None:
+        return unless_failed(xp, s, _of_total(xp, s, s.explained))
+    return unless_failed(xp, s, 1 - _unexplained_share(xp, s, model))
+
+
+def r2_within(xp: Backend, s: Solution, model: LinearModel) -> Array:
+    """The share of what the effects leave of y that the slopes explain."""
+    is_rounding = xp.constant(s).y_spread(xp) <= y_rounding(xp, s, model)
+    return xp.where(is_rounding | has_failed(s.status), math.nan, _of_total(xp, s, s.explained))
 
 
 def r2_adj(xp: Backend, s: Solution, model: LinearModel) -> Array:
-    df = df_of_noise(xp, s, model)
+    df = df_of_noise(xp, s, model) * float(not model.has_halflife)
     slopes = xp.astype(rank(xp, s, model) - int(model.is_centred), s.coef.dtype)
-    expected = s.unexplained * slopes / xp.where(df > 1, df, 1.0)
-    return where_df_left(xp, s, df, _of_total(xp, s, s.explained - expected))
+    ratio = slopes / xp.where(df > 1, df, 1.0)
+    if model.absorbed is not None:
+        return where_df_left(xp, s, df, 1 - _unexplained_share(xp, s, model) * (1 + ratio))
+    return where_df_left(xp, s, df, _of_total(xp, s, s.explained - s.unexplained * ratio))
 
 
-def y_rounding(xp: Backend, s: Solution, rounding: float, slopes: Array | None = None) -> Array:
+def y_rounding(xp: Backend, s: Solution, model: LinearModel, slopes: Array | None = None) -> Array:
     """The root mean square error that computing and storing y may have made.
 
-    `rounding` is `LinearModel.y_rounding`, or 0 for that of the fit's type. It has room for a worst
-    case, so half of it is ample for a mean over the rows. `slopes` may bound Σ |β_j| sd(x_j).
+    `model.y_rounding` has room for a worst case, so half of it is ample for a mean over the rows.
+    `slopes` may bound Σ |β_j| sd(x_j).
     """
-    s = xp.constant(s)
-    slopes = xp.inner(xp.abs(s.coef), s.design.spread) if slopes is None else slopes
-    size = xp.abs(s.y_shift + s.y_offset(xp)) + s.y_spread(xp) + slopes
-    return stored_rounding(xp, rounding, size) / 2 * size
+    s, a = xp.constant((s, model.absorbed))
+    if a is not None:
+        slopes = xp.inner(xp.abs(s.coef), xp.where(s.design.aliased, 0.0, a.x.spread))
+        size = xp.abs(a.y.mean) + a.y.spread + slopes
+    else:
+        slopes = xp.inner(xp.abs(s.coef), s.design.spread) if slopes is None else slopes
+        size = xp.abs(s.y_shift + s.y_offset(xp)) + s.y_spread(xp) + slopes
+    return stored_rounding(xp, model.y_rounding, size) / 2 * size
 
 
-def is_perfect(xp: Backend, s: Solution, rounding: float) -> Array:
+def is_perfect(xp: Backend, s: Solution, model: LinearModel) -> Array:
     """Whether the residuals are no larger than `y_rounding`."""
-    return s.unit * xp.sqrt(xp.constant(s.unexplained)) <= y_rounding(xp, s, rounding)
+    return s.unit * xp.sqrt(xp.constant(s.unexplained)) <= y_rounding(xp, s, model)
 
 
-def is_only_rounding(xp: Backend, s: Solution, rounding: float, effects: Array) -> Array:
+def is_only_rounding(xp: Backend, s: Solution, model: LinearModel, effects: Array) -> Array:
     """Whether the fit is perfect, and the rounding of y could make these `(..., q)` effects.
 
     An effect is an estimate over the norm of its combination of the whitened terms.
@@ -107,10 +124,10 @@ def is_only_rounding(xp: Backend, s: Solution, rounding: float, effects: Array) 
     s = xp.constant(s)
     if not xp.is_traced(effects):  # A bound on the slopes shows most fits to be far from perfect.
         most = s.unit * xp.sqrt(s.explained) * xp.sum(xp.sqrt(variance_inflation(xp, s)), axis=-1)
-        if not xp.may_be_any(s.residual_rms(xp) <= y_rounding(xp, s, rounding, most)):
+        if not xp.may_be_any(s.residual_rms(xp) <= y_rounding(xp, s, model, most)):
             return xp.zeros_like(effects, dtype=xp.bool)
-    is_small = xp.abs(effects) <= y_rounding(xp, s, rounding)[..., None]
-    return is_small & is_perfect(xp, s, rounding)[..., None]
+    is_small = xp.abs(effects) <= y_rounding(xp, s, model)[..., None]
+    return is_small & is_perfect(xp, s, model)[..., None]
 
 
 def ridge(xp: Backend, s: Solution, model: LinearModel) -> Array:
@@ -124,7 +141,7 @@ def loo_mse(xp: Backend, s: Solution, model: LinearModel) -> Array:
 
 def _design_rank(xp: Backend, s: Solution, model: LinearModel) -> Array:
     """The rank of each design, whatever became of its targets."""
-    others = int(model.has_intercept) if s.design.other_terms is None else s.design.other_terms
+    others = model.other_terms if s.design.other_terms is None else s.design.other_terms
     return xp.count_nonzero(~s.design.aliased, axis=-1) + others
 
 
@@ -142,6 +159,14 @@ def where_df_left(xp: Backend, s: Solution, df: Array, values: Array) -> Array:
 def unless_failed(xp: Backend, s: Solution, values: Array) -> Array:
     """The values, with NaN for the fits that failed."""
     return xp.where(has_failed(s.status), math.nan, values)
+
+
+def _unexplained_share(xp: Backend, s: Solution, model: Any) -> Array:
+    """With absorbed effects: `rss` over the sum of squares of y about its mean."""
+    y = model.absorbed.y
+    varies = y.spread > epsilon(xp, y.mean) ** 1.25 * xp.abs(y.mean)
+    share = s.unexplained * (s.unit / positive_or_one(xp, y.spread)) ** 2
+    return xp.where(varies, share, math.nan)
 
 
 def _of_total(xp: Backend, s: Solution, part: Array) -> Array:

@@ -73,7 +73,8 @@ def _wald(
     of_variance_1 = xp.kernels.inverse_cholesky(xp.constant(covariance)).mT @ xp.constant(rows)
     is_clear = is_kept & (least_variance(xp, xp.constant(meat), of_variance_1) < 1)
     count = xp.astype(xp.count_nonzero(is_new, axis=-1), sd.dtype)
-    max_rank = meat.df if fit.model.cov == "cluster" else math.inf  # Clusters' scores add up to 0.
+    is_one_way = fit.model.cov == "cluster" and not fit.model.is_two_way
+    max_rank = meat.df if is_one_way else math.inf  # Clusters' scores add up to 0.
     is_regular = xp.all(~is_new | is_clear, axis=-1) & (count <= max_rank)
     covariance = xp.where(is_regular[..., None, None], covariance, identity)
     factor = xp.kernels.inverse_cholesky(covariance)
@@ -85,7 +86,7 @@ def _is_above_rounding(xp: Backend, fit: FittedModel, squares: Array) -> Array:
     """Whether effects with this sum of squares, over `unit**2`, are more than a perfect fit's."""
     s = xp.constant(fit.solution)
     length = (s.unit * xp.sqrt(xp.constant(squares)))[..., None]
-    return ~is_only_rounding(xp, s, fit.model.y_rounding, length)[..., 0]
+    return ~is_only_rounding(xp, s, fit.model, length)[..., 0]
 
 
 def _as_f(xp: Backend, fit: FittedModel, squares: Array, is_new: Array, holds: Array) -> FTest:

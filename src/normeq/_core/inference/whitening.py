@@ -44,6 +44,7 @@ def whitened_exactly(xp: Backend, block: Block, s: Solution, model: LinearModel)
     """`whitened` in double-double, for the line and the factor as they are stored."""
     design, unit = s.design, _column_units(xp, s)
     z = two_sum(block.x / unit, -design.shift[..., None, :] / unit)
+    z = z if block.x_low is None else z + block.x_low / unit
     z = choose(xp, ~design.aliased[..., None, :], z, 0.0)
     u = matmul(xp, z - design.offset[..., None, :] / unit, kept_factor(xp, s) * unit.mT)
     terms = DoubleDouble(with_first(xp, 1.0, u.hi, model), with_first(xp, 0.0, u.lo, model))
@@ -51,6 +52,7 @@ def whitened_exactly(xp: Backend, block: Block, s: Solution, model: LinearModel)
     y_rms = residual_scale(xp, s)[..., None]
     y_unit = xp.power_of_two(y_rms)
     v = two_sum(block.y / y_unit, -s.y_shift[..., None] / y_unit)
+    v = v if block.y_low is None else v + block.y_low / y_unit
     v = v - s.centred_intercept[..., None] / y_unit
     r = (v - matmul(xp, z, (s.coef / y_unit)[..., None] * unit.mT)[..., 0]) * (y_unit / y_rms)
 

@@ -26,7 +26,7 @@ def ridge_regression(xp: Backend, rows: RowSource, model: LinearModel, ridge: Ar
 def _solve_mixed(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array) -> Solution:
     """The solution for positive ridges that differ among the targets of a design."""
     has_one_axis = ridge.shape[-1] == rows.shape[-1] == xp.reshape(ridge, (-1,)).shape[0]
-    if isinstance(rows, Rows) and has_one_axis and not xp.differentiates:
+    if isinstance(rows, Rows) and has_one_axis and model.absorbed is None and not xp.differentiates:
         values, choice = xp.unique_inverse(xp.reshape(ridge, (-1,)))
         if _LEAST_TOGETHER * values.shape[0] <= choice.shape[0]:
             return _by_value(xp, rows, model, values, choice)

@@ -65,7 +65,7 @@ def _full_models(xp: Backend, data: Scan, model: LinearModel, cast: Cast | None)
     """Fit each column with the controls, and keep what bears on its own slope."""
     fitted = least_squares(xp, data.full_models(xp), model)
     s, meat = fitted.solution, fitted.meat
-    s = s if cast is None else flag_lossy_cast(xp, s, cast)
+    s = s if cast is None else flag_lossy_cast(xp, s, model, cast)
     design = s.design
     own = (design.shift + design.offset, design.spread, design.aliased, xp.diagonal(design.factor))
     others = xp.count_nonzero(~design.aliased[..., :-1], axis=-1) + int(model.has_intercept)

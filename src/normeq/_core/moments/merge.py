@@ -22,7 +22,7 @@ def merged(xp: Backend, a: CentredMoments, b: CentredMoments) -> CentredMoments:
     """The moments of the union of two sets of rows."""
     units: Units = tree_map(xp.maximum, a.units, b.units)  # type: ignore[assignment]
     root_unit = xp.maximum(a.root_unit, b.root_unit)
-    a, b = (_rescaled(xp, m, units, root_unit) for m in (a, b))
+    a, b = (rescaled(xp, m, units, root_unit) for m in (a, b))
 
     weight = a.weight + b.weight
     one = dd.as_double_double(xp, xp.ones_like(weight.hi))
@@ -75,7 +75,7 @@ def as_mergeable(xp: Backend, m: CentredMoments, rows: Problems) -> CentredMomen
         # Elimination in double-double would magnify the difference between the two triangles.
         m = replace(m, xx=(m.xx + m.xx.mT) / 2, units=tree_map(xp.ones_like, units))
         sums: dict[str, Any] = {name: dd.as_double_double(xp, getattr(m, name)) for name in SUMS}
-        m = _rescaled(xp, replace(m, **sums), units, m.root_unit)
+        m = rescaled(xp, replace(m, **sums), units, m.root_unit)
     is_empty, zero = xp.broadcast_to(m.count == 0, rows.design_shape), xp.zeros_like(m.weight.hi)
     tally = m.tally or Tally(xp.zeros_like(m.count), zero)
     least = float(xp.finfo(zero.dtype).smallest_normal)
@@ -90,7 +90,7 @@ def as_mergeable(xp: Backend, m: CentredMoments, rows: Problems) -> CentredMomen
     )
 
 
-def _rescaled(xp: Backend, m: CentredMoments, units: Units, root_unit: Array) -> CentredMoments:
+def rescaled(xp: Backend, m: CentredMoments, units: Units, root_unit: Array) -> CentredMoments:
     """The same moments in other units."""
     old: Units = m.units  # type: ignore[assignment]
     x, y, w = old.x / units.x, old.y / units.y, (m.root_unit / root_unit) ** 2

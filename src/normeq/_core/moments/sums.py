@@ -199,9 +199,11 @@ def _exact_block_products(
 ) -> tuple[DoubleDouble, ...]:
     """With z = [1, x], the weighted sums of z z', z y and y² about the origin."""
     x = dd.two_sum(block.x.mT / units.x[..., None], -origin.x[..., None])
+    v = dd.two_sum(block.y / units.y[..., None], -origin.y[..., None])
+    if block.x_low is not None and block.y_low is not None:
+        x, v = x + block.x_low.mT / units.x[..., None], v + block.y_low / units.y[..., None]
     ones = xp.ones((*x.hi.shape[:-2], 1, x.hi.shape[-1]), dtype=x.hi.dtype, device=xp.device(x.hi))
     z = tree_map(lambda a, b: xp.concat([a, b], axis=-2), dd.as_double_double(xp, ones), x)
-    v = dd.two_sum(block.y / units.y[..., None], -origin.y[..., None])
     if block.w is None:
         z = wz = dd.slices(xp, z, -1)
         v = wv = dd.slices(xp, v, -1)

@@ -9,7 +9,7 @@ from ..._backend import Array, Backend, compiled, record, replace, static
 from ..arithmetic.guards import norm
 from ..arithmetic.rounding import ROUNDING, PerColumn, by_column, epsilon, promise
 from ..arithmetic.status import Status, flag
-from .solution import Solution, kept_factor
+from .solution import LinearModel, Solution, kept_factor
 
 
 @record
@@ -35,7 +35,7 @@ def merged_cast(a: Cast | None, b: Cast | None) -> Cast | None:
 
 
 @compiled
-def flag_lossy_cast(xp: Backend, s: Solution, cast: Cast) -> Solution:
+def flag_lossy_cast(xp: Backend, s: Solution, model: LinearModel, cast: Cast) -> Solution:
     """Mark the fits in which the conversion of the input may have broken the promise."""
     design, info = s.design, xp.finfo(s.coef.dtype)
     root_count = xp.sqrt(xp.astype(design.count, s.coef.dtype))
@@ -43,7 +43,7 @@ def flag_lossy_cast(xp: Backend, s: Solution, cast: Cast) -> Solution:
     least = math.sqrt(info.smallest_normal) / float(info.eps) if cast.raised_weights else 0.0
     most = math.sqrt(info.max) / 2 if cast.lowered_weights else math.inf
     clamping_shows = (design.root_weight < least * root_count) | (design.root_weight > most)
-    broken = clamping_shows | _rounding_shows(xp, s, cast, root_count)
+    broken = clamping_shows | _rounding_shows(xp, s, model, cast, root_count)
     return replace(s, status=xp.maximum(s.status, flag(xp, broken, Status.INACCURATE)))
 
 
@@ -53,7 +53,9 @@ def may_round(xp: Backend, mean: Array, spread: Array, root_n: Array, limit: Per
     return xp.abs(mean) + spread * root_n > limits
 
 
-def _rounding_shows(xp: Backend, s: Solution, cast: Cast, root_count: Array) -> Array:
+def _rounding_shows(
+    xp: Backend, s: Solution, model: LinearModel, cast: Cast, root_count: Array
+) -> Array:
     """Where rounding each value once may have moved the slopes or sigma too far."""
     design, half_eps = s.design, epsilon(xp, s.coef) / 2
 
@@ -63,10 +65,16 @@ def _rounding_shows(xp: Backend, s: Solution, cast: Cast, root_count: Array) -> 
             may_round(xp, mean, spread, root_n, limit), half_eps * xp.hypot(mean, spread), 0.0
         )
 
-    y_spread, residual_rms = s.y_spread(xp), s.residual_rms(xp)
-    x_error = rounding(design.shift, design.spread, root_count[..., None], cast.x_limit)
-    y_error = rounding(s.y_shift, y_spread, root_count, cast.y_limit)
+    x, y = (design.shift, design.spread), (s.y_shift, s.y_spread(xp))
+    if (a := model.absorbed) is not None:
+        x, y = (a.x.mean, a.x.spread), (a.y.mean, a.y.spread)
+    x_error = rounding(*x, root_count[..., None], cast.x_limit)
+    return errors_show(xp, s, x_error, rounding(*y, root_count, cast.y_limit))
 
+
+def errors_show(xp: Backend, s: Solution, x_error: Array, y_error: Array) -> Array:
+    """Where errors of these root mean squares may have moved the slopes or sigma too far."""
+    design, y_spread, residual_rms = s.design, s.y_spread(xp), s.residual_rms(xp)
     if design.factor is None:  # Nothing then bounds what the rounding does.
         return xp.any(x_error > 0, axis=-1) | (y_error > 0)
     factor = kept_factor(xp, s)
@@ -80,6 +88,6 @@ def _rounding_shows(xp: Backend, s: Solution, cast: Cast, root_count: Array) -> 
     slack = allowed.coef * xp.max(terms, axis=-1, keepdims=True)
     moves_slope = (through_line + through_residuals > slack) | (design.aliased & (x_error > 0))
     # Sigma moves by no more than the line, and is promised no closer than the rounding of y.
-    y_rounding = 2 * ROUNDING * half_eps * xp.hypot(s.y_shift, y_spread)
+    y_rounding = ROUNDING * epsilon(xp, y_spread) * xp.hypot(s.y_shift, y_spread)
     moves_sigma = line_error > xp.maximum(allowed.stderr * residual_rms, y_rounding)
     return xp.any(moves_slope, axis=-1) | moves_sigma

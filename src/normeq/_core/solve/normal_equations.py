@@ -18,7 +18,7 @@ from ..arithmetic.status import Status, flag
 from ..moments.sums import CentredMoments, Sums, Units, centred, of_columns
 from .accuracy import check_accuracy
 from .elimination import by_elimination
-from .solution import Design, Equations, LinearModel, Solution, Solved
+from .solution import Absorbed, Design, Equations, LinearModel, Solution, Solved
 
 
 def solve_sums(xp: Backend, sums: Sums, model: LinearModel, ridge: Array | None) -> Solution:
@@ -78,9 +78,20 @@ def normal_equations(xp: Backend, m: CentredMoments, model: LinearModel) -> Equa
         error = _addition_error(xp, yy)
         noise = replace(noise, x=noise.x + error * stored, y=noise.y + error * rounded(yy))
     x_squares = xp.abs(xp.diagonal(rounded(xx)))
+    stored = stored if model.absorbed is None else _before_absorbing(xp, m, model.absorbed, stored)
     rounding = stored * stored_rounding(xp, model.x_rounding, stored) ** 2
     tolerated = stored * along_columns(xp, model.rank_tol, stored) ** 2 if model.rank_tol else None
     return Equations(xx, xy, yy, x_mean, y_mean, x_squares, stored, rounding, tolerated, noise, m)
+
+
+def _before_absorbing(xp: Backend, m: CentredMoments, a: Absorbed, within: Array) -> Array:
+    """Each column's sum of squares with its effects, as far as that could decide its rank."""
+    size = xp.astype(xp.hypot(a.x.mean, a.x.spread), within.dtype)
+    size = size if m.units is None else size / m.units.x
+    stored = xp.minimum(
+        rounded(m.weight)[..., None] * size * size, within / epsilon(xp, within) ** 2
+    )
+    return xp.where(stored > within, stored, within)
 
 
 def by_cholesky(xp: Backend, equations: Equations, model: LinearModel) -> Solved:
@@ -92,7 +103,7 @@ def by_cholesky(xp: Backend, equations: Equations, model: LinearModel) -> Solved
             xp, equations, factor, xp.broadcast_to(~model.columns, factor.shape[:-1])
         )
     factor = xp.kernels.inverse_cholesky(equations.xx)
-    aliased = xp.zeros(factor.shape[:-1], dtype=xp.bool, device=xp.device(factor))
+    aliased = xp.zeros_like(xp.diagonal(factor), dtype=xp.bool)
     return with_factor(xp, equations, factor, aliased)
 
 
@@ -225,9 +236,10 @@ def interpolates(
     xp: Backend, count: Array, aliased: Array, model: LinearModel, ridge: Array | None
 ) -> Array:
     """Whether a fit has a term for each of its rows and no penalty, so that its `rss` is 0."""
-    if model.has_positive_ridge:
+    # The rank of three sets of effects is only a bound.
+    if model.has_positive_ridge or (model.absorbed is not None and model.absorbed.counts[2:]):
         return count < 0
-    terms = aliased.shape[-1] + model.has_intercept - xp.count_nonzero(aliased, axis=-1)
+    terms = model.other_terms + aliased.shape[-1] - xp.count_nonzero(aliased, axis=-1)
     return count <= terms if ridge is None else (count <= terms) & (ridge == 0)
 
 

@@ -23,7 +23,7 @@ _LEAST_PANELS = 4  # With fewer, one fit of all the columns is as quick.
 def suits_panels(rows: RowSource, model: LinearModel) -> bool:
     """Whether the fits are plain and wide, with one rule for the rank of all their columns."""
     has_one_rule = isinstance(model.x_rounding, float) and isinstance(model.rank_tol, float)
-    is_plain = model.has_inference and model.columns is None
+    is_plain = model.is_plain and model.columns is None and model.absorbed is None
     is_wide = rows.k > _LEAST_PANELS * max(rows.n, _LEAST_PANEL)
     return isinstance(rows, Rows) and is_plain and has_one_rule and is_wide
 
@@ -33,9 +33,7 @@ def solve_by_panels(xp: Backend, rows: Rows, model: LinearModel, ridge: None) ->
     """Fit every model in `rows`."""
     rows = rows.with_gaps_in_weights(xp)
     if nominal(rows.design_shape[-1]) > 1:  # Each target has its own basis, so they become a batch.
-        y, w = tree_map(lambda a: a.mT[..., None], (rows.y, rows.w))
-        apart = replace(rows, x=rows.x[..., None, :, :], y=y, w=w, key=None, shares_x=False)
-        s = solve_by_panels(xp, apart, model, None)
+        s = solve_by_panels(xp, rows.with_targets_as_batch(), model, None)
         return tree_map(lambda a: xp.squeeze(a, axis=len(rows.shape)), s)
 
     width, batch = max(rows.n, _LEAST_PANEL), rows.design_shape[:-1]

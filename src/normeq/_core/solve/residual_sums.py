@@ -157,6 +157,8 @@ def _split_sums(xp: Backend, block: Block, line: _Line) -> tuple[Array, ...]:
         x_norm = xp.clip(xp.maximum(*ends) * math.sqrt(length), x_norm / line.n, x_norm)
     z = split_about(xp, block.x, line.x_centre[..., None, :], x_norm[..., None, :])
     v = split_about(xp, block.y, line.y_centre[..., None], line.y_norm[..., None])
+    if block.x_low is not None:
+        z, v = Split(z.hi, z.lo + block.x_low), Split(v.hi, v.lo + block.y_low)
     fitted = split_matvec(xp, z, line.coef, term_norms(xp, x_norm, line.coef, line.y_norm))
     exact, small = v.hi - fitted.hi, v.lo - fitted.lo - line.rise[..., None]
     r = _where_present(xp, block, exact + small)

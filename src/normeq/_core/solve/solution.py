@@ -5,7 +5,31 @@ from ..arithmetic.double_double import Real
 from ..arithmetic.rounding import PerColumn
 from ..data.problems import broadcast
 from ..moments.origin import Tally
+from ..moments.packed import square, triangle
 from ..moments.sums import CentredMoments, RoundingNoise
+
+
+@record
+class ColumnEffects:
+    """What was taken out of the columns of X, which then have an axis of their own, or out of y."""
+
+    mean: Array
+    spread: Array  # The root mean square about the mean, before the effects were taken out.
+    values: Array  # (..., levels): those of all the sets, end to end
+
+
+@record
+class Absorbed:
+    """The fixed effects of each fit."""
+
+    x: ColumnEffects
+    y: ColumnEffects
+    rank: Array  # That of their dummies.
+    rank_in_clusters: Array | None  # The same, as the small-sample factor of clusters counts it.
+    null: Array
+    """(..., levels): effects that add up to 0 just for the combinations of levels that are
+    estimable. A level that has no row is NaN."""
+    counts: tuple[int, ...] = static()  # The levels in each set. That with the most lies first.
 
 
 @record
@@ -23,10 +47,14 @@ class LinearModel:
     columns: Array | None = None  # (..., k): whether each is in each fit
     min_obs: int = static(default=0)
     has_other_intercept: bool = static(default=False)  # One that was fitted, but is not a term.
+    absorbed: Absorbed | None = None
     precision: str = static(default="auto")  # Or "fast" or "extended".
     is_widened: bool = static(default=False)  # Whether float32 data is being fitted in float64.
     cov: str = static(default="classical")  # Or "HC0" to "HC3", "cluster" or "Newey-West".
+    is_two_way: bool = static(default=False)  # Whether there are two sets of clusters.
     lags: int = static(default=0)
+    has_halflife: bool = static(default=False)  # Its weights say nothing of a row's variance.
+    is_packed: bool = static(default=False)  # Whether the solution is as `packed` leaves it.
     has_periods: bool = static(default=False)  # Whether Newey-West was given each row's time.
     x_rounding: PerColumn = static(default=0.0)
     """The relative error to allow for in the stored values of all columns, or of each. It comes
@@ -35,6 +63,11 @@ class LinearModel:
 
     @property
     def has_inference(self) -> bool:
+        """Whether the slopes are plain, and have a valid covariance."""
+        return self.is_plain and not (self.has_halflife and self.cov == "classical")
+
+    @property
+    def is_plain(self) -> bool:
         """A ridge or a bound biases the slopes, and the data does not fix those of minimum norm."""
         return not (self.has_ridge or self.minimum_norm or self.positive)
 
@@ -52,8 +85,13 @@ class LinearModel:
     def has_dual(self) -> bool:
         """Whether the slopes are unique, and so a combination of the rows, whatever the rank."""
         is_penalised = self.has_ridge and not self.has_zero_ridge
-        is_free = self.columns is None and not self.positive
+        is_free = self.columns is None and self.absorbed is None and not self.positive
         return is_free and (is_penalised or (self.minimum_norm and not self.rank_tol))
+
+    @property
+    def other_terms(self) -> Array | int:
+        """The rank of the terms that are not slopes."""
+        return int(self.has_intercept) if self.absorbed is None else self.absorbed.rank
 
     def shape_with(self, shape: Shape, ridge: Array | None) -> Shape:
         """The shape of the fits or the designs, once the ridges and the masks have made more."""
@@ -179,6 +217,23 @@ def kept_factor(xp: Backend, s: Solution) -> Array:
     """`Design.factor`, with zeros for the aliased columns."""
     aliased, factor = s.design.aliased[..., None, :], s.design.factor
     return xp.where(aliased, 0.0, factor) if xp.may_be_any(aliased) else factor
+
+
+def packed(xp: Backend, s: Solution, model: LinearModel) -> Solution:
+    """If the model asks for it: without the zeros of the factor, or what only a solver reads."""
+    if not model.is_packed:
+        return s
+    design = replace(s.design, factor=triangle(xp, s.design.factor), factor_error=None)
+    return replace(s, design=design, is_in_range=None)
+
+
+def unpacked(xp: Backend, s: Solution) -> Solution:
+    """The solution with a square factor, from one that was `packed`."""
+    if s.design.factor is None:
+        return s
+    row = xp.indices(s.coef.shape[-1], s.coef)
+    factor = xp.where(row[:, None] <= row, square(xp, s.design.factor, row.shape[0]), 0.0)
+    return replace(s, design=replace(s.design, factor=factor))
 
 
 def variance_inflation(xp: Backend, s: Solution) -> Array:

@@ -3,23 +3,24 @@
 As in `solver`, each window takes the first of these methods that keeps the promise.
 
 1. Running sums in working precision.
-2. Running sums in double-double.
+2. Running sums in double-double, unless so few windows are in doubt that the next is cheaper.
 3. A pass over the window's rows in double-double, as `fit` would make. This costs its length.
 """
 
-import functools
 from typing import Any
 
-from ..._backend import Array, Backend, compiled, replace, tree_map
+from ..._backend import Array, Backend, compiled, replace
+from ..arithmetic.guards import positive_or_one
 from ..arithmetic.status import Status, flag
 from ..data.passes import DOUBLE_DOUBLE_COPIES
 from ..data.problems import where_fits
-from ..data.schedule import on_small_matrices, tile_by_tile
-from ..data.window_blocks import in_series, per_block, series_of
+from ..data.schedule import on_small_matrices, only_if, tile_by_tile
 from ..data.window_rows import WindowRows
-from ..moments.windows import Windows, window_sums, windows_of
-from .normal_equations import solve_sums
-from .solution import LinearModel, Solution
+from ..moments.merge import rescaled
+from ..moments.sums import Units, centred
+from ..moments.windows import Windows, in_precision, window_sums, windows_of
+from .normal_equations import solve_moments, solve_sums
+from .solution import LinearModel, Solution, packed
 from .solver import ignoring_old, improve, is_inaccurate, solve_most_accurately
 
 
@@ -28,33 +29,59 @@ def solve_windows(
 ) -> Solution:
     """Fit every window in `rows`, with each ridge."""
     windows = windows_of(xp, rows)
-    in_blocks = tree_map(functools.partial(per_block, xp, rows), (model, ridge))
-    solver = _in_double_double if model.precision == "extended" else _in_working_precision
-    s = compiled(solver)(xp, windows, *in_blocks)
-    if model.precision == "auto" and xp.may_be_any(compiled(is_inaccurate)(xp, s)):
-        s = _retry_inaccurate(xp, windows, s, *in_blocks)
-    s = compiled(in_series)(xp, s, rows)
-    if model.precision != "fast" and xp.may_be_any(compiled(_may_have_unsuitable_sums)(xp, s)):
-        flags = _to_refit(xp, rows, s)
-        s = _refit(xp, rows, flags, s, model, ridge) if xp.may_be_any(flags) else s
-    return s
-
-
-@tile_by_tile()
-def _in_working_precision(xp: Backend, windows: Windows, *args: Any) -> Solution:
-    return on_small_matrices(
-        xp, windows, solve_sums, window_sums(xp, windows, extended=False), *args
-    )
-
-
-@tile_by_tile(DOUBLE_DOUBLE_COPIES)
-def _in_double_double(xp: Backend, windows: Windows, *args: Any) -> Solution:
-    return solve_sums(xp, window_sums(xp, windows, extended=True), *args)
+    s = _by_running_sums(xp, windows, model, ridge)
+    if model.precision == "fast" or not xp.may_be_any(compiled(_may_have_unsuitable_sums)(xp, s)):
+        return s
+    if model.precision == "auto" and xp.may_be_any(flags := _to_sum_again(xp, rows, s)):
+        s = _sum_again(xp, windows, flags, s, model, ridge)
+    flags = _to_refit(xp, rows, s)
+    return _refit(xp, rows, flags, s, model, ridge) if xp.may_be_any(flags) else s
 
 
 @compiled
-def _retry_inaccurate(xp: Backend, windows: Windows, s: Solution, *args: Any) -> Solution:
-    return improve(xp, windows, is_inaccurate(xp, s), ignoring_old(_in_double_double), s, *args)
+def _by_running_sums(xp: Backend, windows: Windows, model: LinearModel, ridge: Any) -> Solution:
+    extended = model.precision == "extended"
+    solver = _in_double_double if extended else _in_working_precision
+    return solver(xp, in_precision(xp, windows, extended=extended), model, ridge)
+
+
+@tile_by_tile()
+def _in_working_precision(
+    xp: Backend, windows: Windows, model: LinearModel, ridge: Any
+) -> Solution:
+    s = on_small_matrices(xp, windows, solve_sums, window_sums(xp, windows), model, ridge)
+    return packed(xp, s, model)
+
+
+@tile_by_tile(DOUBLE_DOUBLE_COPIES)
+def _in_double_double(xp: Backend, windows: Windows, model: LinearModel, ridge: Any) -> Solution:
+    m: Any = centred(xp, window_sums(xp, windows))
+
+    def own_unit(unit: Array, noise: Array, weight: Array) -> Array:
+        """Elimination wants numbers near 1. The noise is a multiple of the sum of squares."""
+        spread = xp.sqrt(noise / weight) / xp.sqrt(xp.max(m.noise.relative_error))
+        return unit * xp.power_of_two(
+            positive_or_one(xp, xp.where(xp.isfinite(spread), spread, 1.0))
+        )
+
+    x_unit = own_unit(m.units.x, m.noise.x, m.weight.hi[..., None])
+    m = rescaled(xp, m, Units(x_unit, own_unit(m.units.y, m.noise.y, m.weight.hi)), m.root_unit)
+    return packed(xp, solve_moments(xp, m, model, ridge), model)
+
+
+@compiled
+def _to_sum_again(xp: Backend, rows: WindowRows, s: Solution) -> Array:
+    flags = is_inaccurate(xp, s)
+    return flags & ~rows.are_few(xp, flags)
+
+
+@compiled
+def _sum_again(xp: Backend, windows: Windows, flags: Array, s: Solution, *args: Any) -> Solution:
+    def again() -> Solution:
+        extended = in_precision(xp, windows, extended=True)
+        return improve(xp, extended, flags, ignoring_old(_in_double_double), s, *args)
+
+    return only_if(xp, flags, again, s)
 
 
 def _may_have_unsuitable_sums(xp: Backend, s: Solution) -> Array:
@@ -64,10 +91,9 @@ def _may_have_unsuitable_sums(xp: Backend, s: Solution) -> Array:
 @compiled
 def _to_refit(xp: Backend, rows: WindowRows, s: Solution) -> Array:
     """The designs of the windows that failed although their rows are finite."""
-    series = series_of(xp, rows)
-    is_finite = xp.all(xp.isfinite(series.x), axis=-1) & xp.isfinite(series.y)
-    is_finite = is_finite if series.w is None else is_finite & xp.isfinite(series.w)
-    flags = _may_have_unsuitable_sums(xp, s) & (rows.count(xp, ~is_finite) == 0)
+    flags = is_inaccurate(xp, s)
+    if xp.may_be_any(is_nonfinite := s.status == Status.NONFINITE.value):
+        flags = flags | (is_nonfinite & rows.are_finite(xp))
     shared = tuple(i for i, extent in enumerate(s.design.count.shape) if extent == 1)
     return rows.affordable(xp, xp.any(flags, axis=shared, keepdims=True) if shared else flags)
 
@@ -82,7 +108,7 @@ def _refit(
     ridge: Array | None,
 ) -> Solution:
     def from_rows(some: WindowRows, old: Solution, flags: Array, *args: Any) -> Solution:
-        new = solve_most_accurately(xp, some, *args)
+        new = packed(xp, solve_most_accurately(xp, some, *args), model)
         too_few = flag(xp, old.status == Status.TOO_FEW_ROWS.value, Status.TOO_FEW_ROWS)
         design = replace(new.design, tally=old.design.tally)
         new = replace(new, design=design, status=xp.maximum(new.status, too_few))

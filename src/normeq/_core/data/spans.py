@@ -1,0 +1,96 @@
+"""Which rows each window of a series holds, and the blocks that the series is cut into.
+
+A new block starts with the first window that lacks the start of the block before. So every window
+is a suffix of one block and a prefix of the next, and all that end in a block hold its first row.
+Windows that expand are prefixes of one block. Several series may lie end to end.
+"""
+
+import math
+
+from ..._backend import Array, Backend, DType, record, static
+
+
+@record
+class Blocks:
+    """The blocks of a series. Each is summed in runs of one length."""
+
+    starts: Array  # (blocks + 1,): the first row of each, and then n
+    run_length: int = static()
+    runs: int = static()  # In all the blocks.
+    most_runs: int = static()  # In any one.
+    has_suffixes: bool = static()  # Whether windows ever lose a row.
+
+
+@record
+class Clock:
+    """The time of each row, as `hi + lo`, for weights that halve with age."""
+
+    hi: Array
+    lo: Array
+    halflife: float = static()
+
+    def since(self, xp: Backend, earlier: "Clock") -> Array:
+        """The half-lives that have passed since an earlier time."""
+        return xp.clip(((self.hi - earlier.hi) + (self.lo - earlier.lo)) / self.halflife, min=0.0)
+
+
+@record
+class Spans:
+    """The window that ends at each row."""
+
+    first: Array  # (n,): its first row
+    last: Array  # (n,): its last, which is later than its own if they have the same time
+    blocks: Blocks
+    longest: int = static()  # No window has more rows.
+    is_traced: bool = static(default=False)  # Whether they come from times that are not known yet.
+    clock: Clock | None = None
+
+
+def longest_run(xp: Backend, dtype: DType, *, decays: bool) -> int:
+    """Rows added in sequence. Each halving gains a bit, and float64 has bits to spare.
+
+    A run has one origin, which a short half-life soon leaves behind.
+    """
+    return 32 if dtype != xp.float64 else 128 if decays else 512
+
+
+def of_length(xp: Backend, rows: Array, length: int, most: int) -> Spans:
+    """Windows of this many of the rows 0 to n - 1, with runs no longer than `most`."""
+    n, length = rows.shape[0], min(length, rows.shape[0])
+    whole, rest = divmod(n, length)
+    run = _even_part(length, most)
+    each = math.ceil(length / run)
+    starts = xp.clip(xp.indices(math.ceil(n / length) + 1, rows) * length, max=n)
+    blocks = Blocks(starts, run, whole * each + math.ceil(rest / run), each, length < n)
+    return Spans(xp.clip(rows - (length - 1), min=0), rows, blocks, length)
+
+
+def between(xp: Backend, first: Array, last: Array, most: int) -> Spans:
+    """Windows with these first and last rows, neither of which ever falls."""
+    n, starts = first.shape[0], _block_starts(xp, first)
+    if xp.is_traced(starts):  # Any row may be a block.
+        return Spans(first, last, Blocks(starts, 1, n, n, True), n, is_traced=True)
+    sizes = starts[1:] - starts[:-1]
+    # With twice the mean size, most blocks take one run, and padding at most triples the work.
+    run = _even_part(int(xp.max(sizes)), min(math.ceil(2 * n / sizes.shape[0]), most))
+    runs = (sizes + (run - 1)) // run
+    has_suffixes = bool(xp.any(xp.take(first, starts[:-1]) < starts[:-1]))
+    blocks = Blocks(starts, run, int(xp.sum(runs)), int(xp.max(runs)), has_suffixes)
+    return Spans(first, last, blocks, int(xp.max(last - first)) + 1)
+
+
+def _block_starts(xp: Backend, first: Array) -> Array:
+    """Follow each block to the next, in strides that double."""
+    n = first.shape[0]
+    rows = xp.astype(xp.indices(n + 1, first), first.dtype)
+    ahead, starts = xp.astype(xp.searchsorted(first, rows, side="right"), first.dtype), rows[:1]
+    while starts.shape[0] <= n and xp.may_be_any(starts[-1:] < n):
+        starts, ahead = xp.concat([starts, xp.take(ahead, starts)]), xp.take(ahead, ahead)
+    return starts[
+        : n + 1 if xp.is_traced(starts) else int(xp.count_nonzero(starts < n, axis=0)) + 1
+    ]
+
+
+def _even_part(extent: int, most: int) -> int:
+    """The length of the fewest equal parts that are no longer than `most`."""
+    return math.ceil(extent / math.ceil(extent / most))

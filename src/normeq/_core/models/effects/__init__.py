@@ -1,0 +1,1 @@
+"""Fixed effects: least squares beside sets of dummies that are never formed."""

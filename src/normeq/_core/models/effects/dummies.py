@@ -1,0 +1,54 @@
+"""The matrix D of the dummies of some sets of levels, held as each row's codes.
+
+D α gathers an effect of each set for each row, and D'v adds up the rows of each level.
+"""
+
+import functools
+import itertools
+import operator
+
+from ...._backend import Array, Backend, record, replace, static
+from ...arithmetic.double_double import DoubleDouble, Real, rounded
+from ...arithmetic.rounding import epsilon
+
+
+@record
+class Dummies:
+    """Rows lie along the last axis, and the effects of all the sets lie end to end."""
+
+    codes: tuple[Array, ...]  # (..., n) for each set
+    w: Array | None  # (..., n): the weights, with 0 for a row that is absent
+    counts: tuple[int, ...] = static()  # The levels in each set.
+
+    takes_batch_axes = True
+
+    def sets(self, chosen: slice) -> "Dummies":
+        """The dummies of some of the sets."""
+        return replace(self, codes=self.codes[chosen], counts=self.counts[chosen])
+
+    def of_each_set(self, xp: Backend, effects: Array) -> list[Array]:
+        """Each row's effect in each set."""
+        ends = itertools.pairwise(itertools.accumulate(self.counts, initial=0))
+        return [xp.gather(effects[..., a:b], c) for (a, b), c in zip(ends, self.codes, strict=True)]
+
+    def times(self, xp: Backend, effects: Array) -> Array:
+        """D α."""
+        return functools.reduce(operator.add, self.of_each_set(xp, effects))
+
+    def totals(self, xp: Backend, v: Array) -> Array:
+        """D'W v."""
+        v = v if self.w is None else v * self.w
+        sets = zip(self.codes, self.counts, strict=True)
+        return xp.concat([xp.segment_sum(v, codes, count) for codes, count in sets], axis=-1)
+
+    def exact_totals(self, xp: Backend, v: Real) -> Array:
+        """D'W v, rounded once, however long its sums are and however much they cancel."""
+        v = v if self.w is None else v * self.w
+        terms, unweighted = rounded(v), replace(self, w=None)
+        # Floats near the lift are so far apart that no sum of such parts is rounded.
+        bound = xp.sum(xp.abs(terms), axis=-1, keepdims=True) + epsilon(xp, terms) ** 4
+        lift = 6 * xp.power_of_two(bound)
+        hi = terms + lift
+        hi -= lift
+        lo = terms - hi + v.lo if isinstance(v, DoubleDouble) else terms - hi
+        return unweighted.totals(xp, hi) + unweighted.totals(xp, lo)

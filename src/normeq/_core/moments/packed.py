@@ -1,0 +1,135 @@
+"""Sums of products with each held once, for many sets of rows that lie along the last axis.
+
+With u = [1, x - x₀] and v = y - y₀, a design has the upper triangle of Σ w u u', and a target has
+Σ w v [u, v]. About an origin that is d further back, with s = Σ w u and W = Σ w,
+
+    Σ w (u + d)(u + d)' = Σ w u u' + d s' + (s + W d) d'.
+
+Nothing in that cancels if the old origin is near the mean, where s is 0 but for its first entry.
+"""
+
+import functools
+import itertools
+from typing import Any
+
+from ..._backend import Array, Backend, record, tree_map
+from ..arithmetic.double_double import DoubleDouble, Real, as_double_double, rounded, two_sum
+from ..arithmetic.guards import positive_or_one
+from ..data.problems import Block
+from ..data.window_runs import by_window
+
+
+@record
+class PackedSums:
+    """Each array is `(..., designs or targets, terms, sets)`."""
+
+    origin: tuple[Array, Array]  # x₀ and y₀
+    sums: tuple[Real, ...]  # Those of the design, and those of the targets.
+
+    @property
+    def weight(self) -> Array:
+        """W, rounded."""
+        return rounded(self.sums[0])[..., :1, :]
+
+
+def products_about(
+    xp: Backend, block: Block, origin: tuple[Array, Array], extended: bool
+) -> tuple[Real, Real]:
+    """Each row's terms of `PackedSums.sums`. The block has an axis of rows before the sets."""
+    x, y = (a[..., None, :] for a in origin)
+    z, v = _less(block.x, x, extended), _less(block.y, y, extended)
+    u = _joined(
+        xp, [xp.ones_like(xp.sum(rounded(z)[..., :0, :, :], axis=-3, keepdims=True)), z], -3
+    )
+    wu, wv = (u, v) if block.w is None else (u * block.w, v * block.w)
+    left, right = _pairs(xp, block.x.shape[-3] + 1, block.x)
+    of_design, of_targets = _taken(xp, wu, left, -3), _joined(xp, [u, v], -3)
+    of_design *= _taken(xp, u, right, -3)
+    of_targets *= wv
+    return of_design, of_targets
+
+
+def moved(xp: Backend, a: PackedSums, origin: tuple[Array, Array]) -> PackedSums:
+    """The same sums, about another origin."""
+    (design, targets), size = a.sums, origin[0].shape[-2] + 1
+    extended = isinstance(design, DoubleDouble)
+    dx, dy = (_less(old, new, extended) for old, new in zip(a.origin, origin, strict=True))
+    d, s = _joined(xp, [xp.zeros_like(a.weight), dx], -2), design[..., :size, :]
+    weight, v_sum = design[..., :1, :], targets[..., :1, :]
+    new_s = s + d * weight
+    left, right = (
+        functools.partial(_taken, xp, index=i, axis=-2) for i in _pairs(xp, size, a.weight)
+    )
+    design = design + left(d) * right(s) + left(new_s) * right(d)
+    change = _joined(xp, [d, dy], -2) * v_sum + _joined(xp, [new_s, v_sum + dy * weight], -2) * dy
+    return PackedSums(origin, (design, targets + change))
+
+
+def merged(xp: Backend, a: PackedSums, b: PackedSums) -> PackedSums:
+    """The sums of two sets of rows, which are about their means, about the mean of both."""
+    share = b.weight / positive_or_one(xp, a.weight + b.weight)
+    other_share = a.weight / positive_or_one(xp, a.weight + b.weight)
+
+    def mean(one: Array, other: Array) -> Array:
+        step = other - one  # Starting from the heavier side keeps it small.
+        return xp.where(share > 0.5, other - other_share * step, one + share * step)
+
+    origin = tree_map(mean, a.origin, b.origin)
+    pairs = zip(moved(xp, a, origin).sums, moved(xp, b, origin).sums, strict=True)
+    return PackedSums(origin, tuple(one + other for one, other in pairs))
+
+
+def unpacked(xp: Backend, a: PackedSums) -> tuple[Real, ...]:
+    """`Sums.products`, where the sets are the windows."""
+    (design, targets), k = a.sums, a.origin[0].shape[-2]
+    xx = tree_map(lambda part: square(xp, by_window(xp)(part)[..., k + 1 :], k), design)
+    design, targets = tree_map(by_window(xp), (design, targets))
+    of_x = design[..., 0], design[..., 1 : k + 1], xx
+    return *of_x, targets[..., 0], targets[..., 1 : k + 1], targets[..., k + 1]
+
+
+def square(xp: Backend, triangle: Array, k: int) -> Array:
+    """Symmetric matrices, from the rows of their upper triangles."""
+    row = xp.indices(k, triangle)
+    low, high = xp.minimum(row[:, None], row), xp.maximum(row[:, None], row)
+    place = xp.reshape(low * (2 * k - low - 1) // 2 + high, (-1,))
+    entries = xp.take(xp.moveaxis(triangle, -1, 0), place, axis=0)  # Each stays along the fits.
+    return xp.moveaxis(xp.reshape(entries, (k, k, *triangle.shape[:-1])), (0, 1), (-2, -1))
+
+
+def triangle(xp: Backend, matrix: Array) -> Array:
+    """The rows of the upper triangles of matrices, end to end."""
+    rows = [xp.moveaxis(matrix[..., j, j:], -1, 0) for j in range(matrix.shape[-1])]
+    return xp.moveaxis(xp.concat(rows, axis=0), 0, -1)
+
+
+def _pairs(xp: Backend, size: int, like: Array) -> list[Array]:
+    """The row and the column of each entry of an upper triangle."""
+    return [xp.asarray(index, device=xp.device(like)) for index in _upper_entries(size)]
+
+
+@functools.lru_cache(maxsize=8)
+def _upper_entries(size: int) -> list[list[int]]:
+    entries = itertools.combinations_with_replacement(range(size), 2)
+    return list(map(list, zip(*entries, strict=True)))
+
+
+def _less(a: Array, b: Array, extended: bool) -> Real:
+    return two_sum(a, -b) if extended else a - b
+
+
+def _taken(xp: Backend, a: Real, index: Array, axis: int) -> Real:
+    return tree_map(lambda part: xp.take(part, index, axis=part.ndim + axis), a)
+
+
+def _joined(xp: Backend, parts: list[Real], axis: int) -> Real:
+    """Two arrays along an axis of terms. Their other axes broadcast."""
+
+    def join(a: Array, b: Array) -> Array:
+        shape: Any = [n if m == 1 else m for m, n in zip(a.shape, b.shape, strict=True)]
+        whole = (xp.broadcast_to(c, (*shape[:axis], *c.shape[axis:])) for c in (a, b))
+        return xp.concat(list(whole), axis=axis)
+
+    if isinstance(parts[1], DoubleDouble):
+        parts = [as_double_double(xp, part) for part in parts]
+    return tree_map(join, *parts)

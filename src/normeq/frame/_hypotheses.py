@@ -1,0 +1,60 @@
+"""Hypotheses that name terms, as contrasts and their values."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from formulaic.errors import FormulaicError
+from formulaic.utils.constraints import LinearConstraints
+
+from .._backend import Array
+from ._columns import nearest
+
+_MARK = re.compile(r"__name(\d+)__")
+_EXPONENT = re.compile(r"(?<![\w.])(\d+\.?\d*|\.\d+)[eE][-+]?\d+")  # Formulaic cannot read these.
+_UNREADABLE = FormulaicError, ArithmeticError, LookupError, RuntimeError, SyntaxError, ValueError
+_WORD = re.compile(r"(?<![\w.])[^\W\d][\w.]*")
+
+
+def read_hypothesis(
+    hypothesis: str | Sequence[str], terms: list[str], wholes: dict[str, list[int]]
+) -> tuple[Array, Array]:
+    """The contrasts `(r, p)` and their values. `wholes` has the columns of each factor or term.
+
+    Formulaic would take the name of a term apart, so it is given plain ones.
+    """
+    parts = [hypothesis] if isinstance(hypothesis, str) else hypothesis
+    if not isinstance(parts, Sequence) or not all(isinstance(part, str) for part in parts):
+        raise TypeError('Give the hypothesis as text, such as "a = 0, b = c".')
+    columns = wholes | {name: [j] for j, name in enumerate(terms)}
+    names = list(columns)
+    spellings = {f"`{name}`": i for i, name in enumerate(names)}
+    spellings |= {name: i for i, name in enumerate(names) if not re.fullmatch(r"[\d.]*", name)}
+    choices = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)"
+    named = re.compile(rf"(?<![\w.])(?:{choices})(?![\w.])")
+    marked = named.sub(lambda match: f"__name{spellings[match[0]]}__", ",".join(parts))
+    marked = _EXPONENT.sub(lambda match: np.format_float_positional(float(match[0])), marked)
+    for word in _WORD.findall(marked):
+        if not _MARK.fullmatch(word):
+            raise ValueError(f"The model has no term {word!r}.{nearest(word, names)}")
+
+    contrasts, values = [], []
+    for part in marked.split(","):
+        used = list(dict.fromkeys(match[0] for match in _MARK.finditer(part)))
+        own = [columns[names[int(mark[6:-2])]] for mark in used]
+        text = _MARK.sub(lambda match: names[int(match[1])], part).strip()
+        if not used or (len(used) > 1 and any(len(each) != 1 for each in own)):
+            raise ValueError(
+                f"{text!r} must name some terms. A factor, which has several, must stand alone."
+            )
+        try:
+            with np.errstate(all="raise"):
+                found = LinearConstraints.from_spec(part, used)
+        except _UNREADABLE as error:
+            raise ValueError(f'{text!r} is not a linear equation, as "a = 2 * b" is.') from error
+        for chosen in zip(*own, strict=True):
+            contrasts.append(np.bincount(chosen, found.constraint_matrix[0], len(terms)))
+            values.append(found.constraint_values[0])
+    if not contrasts:
+        raise ValueError(f"{hypothesis!r} names a factor that has no columns.")
+    return np.array(contrasts), np.array(values, float)

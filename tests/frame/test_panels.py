@@ -1,0 +1,184 @@
+"""Fixed effects, windows in time, forecasts and tests by name, on frames."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import statsmodels.formula.api as smf
+
+import normeq
+from normeq import Cluster
+
+from ..helpers import assert_close, assert_same_fit
+
+pytestmark = pytest.mark.filterwarnings("ignore::normeq.FitWarning")
+LIBRARIES = pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
+
+
+def panel(n=300):
+    """Ragged histories with some ties, in no order."""
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "firm": rng.choice(list("abcde"), n, p=[0.4, 0.3, 0.2, 0.09, 0.01]),
+            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(200, size=n), "D"),
+            "the year": rng.integers(2000, 2004, n),
+            "size": rng.choice(["large", "mid", "small"], n),
+            **{name: rng.normal(size=n) for name in ("x", "z", "y")},
+        }
+    )
+
+
+@LIBRARIES
+def test_a_bar_absorbs_what_dummies_would_fit(convert):
+    data = panel()
+    data.loc[3, "firm"] = None
+    frame = convert(data)
+    model = normeq.frame.fit(frame, "y ~ x + size | firm + C(`the year`)", cov="HC1")
+    theirs = smf.ols("y ~ x + size + firm + C(Q('the year'))", data).fit(cov_type="HC1")
+    assert model.terms == ["x", "size[T.mid]", "size[T.small]"]
+    assert_close(np.asarray(model.table()["stderr"]), theirs.bse[model.terms].to_numpy(), 1e-11)
+    assert_close(
+        np.asarray(model.residuals(frame)), theirs.resid.reindex(data.index).to_numpy(), 1e-11
+    )
+    assert np.asarray(model.stats()["r2"]) == pytest.approx(theirs.rsquared)
+    by_name = normeq.frame.fit(
+        frame, y="y", x=["x", "size"], absorb=["firm", "the year"], cov="HC1"
+    )
+    assert_same_fit(by_name.fit, model.fit, 1e-13)
+    assert model.fit.score(**model.arrays(frame)).r2 == pytest.approx(theirs.rsquared)
+
+
+def test_effects_may_be_combinations_and_leave_the_dot():
+    data = panel()[["firm", "size", "x", "z", "y"]]
+    model = normeq.frame.fit(data, "y ~ . - 1 | firm:size", cov=[Cluster("firm"), Cluster("size")])
+    cells, cov = (
+        normeq.Effects(pd.factorize(data.firm + data["size"])[0]),
+        [Cluster(pd.factorize(data[name])[0]) for name in ("firm", "size")],
+    )
+    expected = normeq.fit(data[["x", "z"]], data.y, absorb=cells, cov=cov)
+    assert_same_fit(model.fit, expected, 1e-12)
+    assert_close(model.fit.cov, expected.cov, 1e-10)
+    assert "two-way clustered" in str(model.summary())
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda d: normeq.frame.fit(d, "y ~ x | np.log(z)"), "only the names of columns"),
+        (lambda d: normeq.frame.fit(d, "y ~ x | firm | size"), "after one bar"),
+        (lambda d: normeq.frame.fit(d, "y ~ x | frim"), "nearest is 'firm'"),
+        (lambda d: normeq.frame.fit(d, "y ~ x | firm", by="size"), "absorbed in groups"),
+        (lambda d: normeq.frame.fit(d, "y ~ x | firm").predict(d.assign(firm="f")), "did not see"),
+        (lambda d: normeq.frame.fit(panel(20_000), "y ~ C(x)"), r"y ~ x \| firm"),
+        (lambda d: normeq.frame.fit(d, "y ~ x", window="30d"), "needs order_by"),
+        (lambda d: normeq.frame.fit(d, "y ~ center(x)", halflife=9), "learns from the whole"),
+        (lambda d: normeq.frame.fit(d, "y ~ x").predict(d, lag=1), "only for a model with"),
+        (lambda d: normeq.frame.fit(d, "y ~ x").test("w = 0"), "no term 'w'"),
+        (lambda d: normeq.frame.fit(d, "y ~ x + z").test("x * z = 0"), "not a linear equation"),
+        (lambda d: normeq.frame.fit(d, "y ~ x + size").test("size = x"), "must stand alone"),
+    ],
+)
+def test_errors_name_the_cause(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call(panel())
+
+
+@LIBRARIES
+@pytest.mark.parametrize("options", [{"window": "45d"}, {"halflife": "20d"}, {"halflife": 9}])
+def test_each_row_has_the_window_of_its_group_and_date(convert, options):
+    data = panel()
+    data.loc[5, "day"], data.loc[6, "x"] = pd.NaT, np.nan
+    fit = normeq.frame.fit(convert(data), "y ~ x + z", by="firm", order_by="day", **options).fit
+    assert fit.status[5] == normeq.Status.TOO_FEW_ROWS
+    for i in range(7, len(data), 9):
+        rows = data[(data.firm == data.firm[i]) & (data.day <= data.day[i])].sort_values(
+            "day", kind="stable"
+        )
+        age = (data.day[i] - rows.day).dt.days.to_numpy()
+        if options == {"halflife": 9}:
+            rows = rows.loc[:i]
+            w = 0.5 ** (np.arange(len(rows))[::-1] / 9)
+        else:
+            w = age < 45 if "window" in options else 0.5 ** (age / 20)
+        alone = normeq.fit(rows[["x", "z"]], rows.y, weights=w, missing="drop", min_obs=3)
+        assert_close(fit.coef[i], alone.coef, 1e-10)
+        assert fit.n_obs[i] == alone.n_obs
+
+
+@LIBRARIES
+@pytest.mark.parametrize("lag", [1, 2])
+def test_a_lag_forecasts_from_earlier_dates_and_past_the_last(convert, lag):
+    data = panel()
+    model = normeq.frame.fit(
+        convert(data), "y ~ x", by="firm", order_by="day", window=20, min_obs=5
+    )
+    later = data.assign(day=data.day + pd.Timedelta(hours=36 * 24 + 12))
+    later.loc[0, "firm"] = "new"
+    for rows in (data, later):
+        found = np.asarray(model.predict(convert(rows), lag=lag))
+        for i, row in rows[::7].iterrows():
+            own = data[(data.firm == row.firm) & (data.day < row.day)].sort_values(
+                "day", kind="stable"
+            )
+            dates = own.day.unique()
+            window = own[own.day <= dates[-lag]].tail(20) if len(dates) >= lag else own[:0]
+            expected = normeq.fit(window.x, window.y, min_obs=5).predict([row.x])[0]
+            np.testing.assert_allclose(found[i], expected, 1e-10)
+
+
+def test_without_an_order_a_lag_counts_the_rows_of_a_group():
+    data = panel()
+    model = normeq.frame.fit(data, "y ~ x", by="firm", window=10)
+    own = data[data.firm == "b"]
+    alone = normeq.fit_rolling(own.x, own.y, 10)
+    assert_close(
+        model.residuals(data, lag=2)[own.index].to_numpy(),
+        alone.residuals(own.x, own.y, lag=2),
+        1e-11,
+    )
+    assert_close(
+        model.interval(data, lag=1).lower[own.index].to_numpy(),
+        alone.interval(own.x, lag=1).lower,
+        1e-10,
+    )
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("x = 0, z = 2 * x + 1", "x = 0, z = 2 * x + 1"),
+        (["np.exp(z)", "Intercept = 1e-1"], "np.exp(z) = 0, Intercept = 0.1"),
+        ("size", "size[T.mid] = 0, size[T.small] = 0"),
+        ("x:size, `z`", "x:size[T.mid] = 0, x:size[T.small] = 0, z = 0"),
+        ("size[T.mid] - size[T.small]", "size[T.mid] = size[T.small]"),
+    ],
+)
+def test_hypotheses_go_by_name(ours, theirs):
+    data, formula = panel(), "y ~ x * size + z + np.exp(z)"
+    found = normeq.frame.fit(data, formula, by="the year").test(ours)
+    assert list(found) == ["the year", "statistic", "pvalue", "df_num", "df_den"]
+    expected = smf.ols(formula, data[data["the year"] == 2003]).fit().f_test(theirs)
+    wanted = [2003, expected.fvalue, expected.pvalue, expected.df_num, expected.df_denom]
+    np.testing.assert_allclose(found.iloc[-1].to_numpy(float), wanted, 1e-10)
+
+
+def test_a_few_responses_each_have_a_table():
+    data = panel()
+    text = str(normeq.frame.fit(data, "y + z ~ x").summary())
+    for name in "yz":
+        assert f"Response: {name}\n\n{normeq.frame.fit(data, f'{name} ~ x').summary()}" in text
+
+
+def test_a_rolling_model_needs_little_more_than_its_result():
+    data = panel(400_000).assign(a=lambda d: d.x**2, b=lambda d: d.z**2, day=np.arange(400_000))
+    tracemalloc.start()
+    model = normeq.frame.fit(data, "y ~ x + z + a + b", by="firm", order_by="day", window=250)
+    kept, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert model.fit.shape == (400_000,)
+    assert kept < 45 * 8 * 400_000
+    assert peak < kept + 20 * 8 * 400_000 + 64e6
