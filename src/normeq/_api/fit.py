@@ -14,6 +14,7 @@ from .._core.models.effects.absorb import with_effects
 from .._core.models.least_squares import suits_dual
 from .._core.models.leave_one_out.choice import choose_ridge
 from .._core.models.regression import regression
+from .._core.models.small import is_small, small_fit
 from .._core.solve.casting import flag_lossy_cast
 from .._core.solve.solution import LinearModel
 from .._input.codes import check_time, read_groups, with_key, with_levels
@@ -117,7 +118,15 @@ def plain_fit(X: Any, y: Any, options: Options) -> Fit:
     """`fit`, with no warning."""
     has_dual = options.model.has_dual and options.columns is None and not options.absorb
     data = _read(X, y, options, has_dual=has_dual)
-    return _solve(X, y, data, data.rows.nonempty(data.xp), options, "plain")
+    xp, (ridge, columns), has_targets = data.xp, data.per_fit, bool(data.targets)
+    is_one = columns is None and (ridge is None or not ridge.values.ndim) and len(data.targets) < 2
+    if not (is_one and data.cast is None and is_small(xp, data.rows, options.model)):
+        return _solve(X, y, data, data.rows.nonempty(xp), options, "plain")
+    problem = data.rows, data.model_for(options.model), ridge and ridge.values[()]
+    fitted = xp.execution.run(small_fit, *problem, has_targets)
+    if fitted.solution.status.ndim > has_targets:
+        fitted = with_target_axes(xp, fitted, 0, ())
+    return Fit(fitted, _layout(X, y, data, options, "plain"))
 
 
 def _solve(X: Any, y: Any, data: Data, source: RowSource, options: Options, kind: str) -> Fit:
@@ -136,12 +145,16 @@ def _solve(X: Any, y: Any, data: Data, source: RowSource, options: Options, kind
         fitted = replace(
             fitted, solution=flag_lossy_cast(xp, fitted.solution, fitted.model, data.cast)
         )
+    fitted = with_target_axes(xp, fitted, len(source.shape) - 1, data.targets)
+    return Fit(fitted, _layout(X, y, data, options, kind))
+
+
+def _layout(X: Any, y: Any, data: Data, options: Options, kind: str) -> Layout:
     names = column_names(y)
     names = names if names is None or len(names) == math.prod(data.targets) else None
-    layout = Layout(
+    return Layout(
         len(data.targets), kind, options.missing, column_names(X), names, data.has_weights
     )
-    return Fit(with_target_axes(xp, fitted, len(source.shape) - 1, data.targets), layout)
 
 
 @not_for_torch_compile
@@ -300,7 +313,7 @@ def _read(X: Any, y: Any, options: Options, *, has_dual: bool = False) -> Data:
     if (targets := data.per_fit.enlarged(data.targets)) != data.targets:
         y, w = repeat_targets(data.xp, (rows.y, rows.w), -1, data.targets, targets)
         rows = replace(rows, y=data.xp.broadcast_to(y, (*y.shape[:-1], math.prod(targets))), w=w)
-    return data._replace(rows=rows, targets=targets)
+    return data if rows is data.rows else data._replace(rows=rows, targets=targets)
 
 
 def _size(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None = None) -> int:

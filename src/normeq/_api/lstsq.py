@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Generic
 
-from .._backend import A, Array, Backend, not_for_torch_compile, record, register_records
+from .._backend import A, Array, Backend, not_for_torch_compile, public_record, register_records
 from .._core.inference import statistics
 from .._core.inference.estimates import FittedModel
 from .._input.options import plain_number, read_options
@@ -15,7 +15,7 @@ from .fit import plain_fit
 from .types import Input, Library
 
 
-@record
+@public_record
 class LeastSquares(Generic[A]):
     """The result of `lstsq`. It unpacks and indexes as `(solution, rss, rank)`."""
 

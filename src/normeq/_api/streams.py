@@ -13,7 +13,7 @@ from .._backend import (
     Shape,
     backend_of,
     not_for_torch_compile,
-    record,
+    public_record,
     register_records,
     static,
 )
@@ -43,7 +43,7 @@ _QUIET_SECONDS = 2.0  # A stream that ends sooner shows no bar.
 _PRECISIONS = "fast", "auto", "extended"  # A merge is solved by the later of its two.
 
 
-@record
+@public_record
 class Moments(Generic[A]):
     """All that a fit needs of some rows. `a + b` is the same for the rows of both.
 

@@ -24,6 +24,7 @@ from .records import (
     is_symbolic,
     leaves,
     nominal,
+    public_record,
     record,
     register_records,
     replace,
@@ -48,6 +49,7 @@ __all__ = [
     "leaves",
     "nominal",
     "not_for_torch_compile",
+    "public_record",
     "record",
     "register_records",
     "replace",
@@ -59,7 +61,7 @@ __all__ = [
 
 def backend_of(array: Array, *others: Array) -> Backend:
     """The back end of the library that the arrays belong to."""
-    if isinstance(array, np.ndarray | np.generic):
+    if isinstance(array, (np.ndarray, np.generic)):
         return NUMPY
     if array_api_compat.is_jax_array(array):
         from .jax import backend_for

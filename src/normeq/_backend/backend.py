@@ -19,6 +19,9 @@ _FAR_TAIL = 1e-100  # Beyond this, SciPy's quantile of t overflows.
 class Backend(Operations):
     """The `xp` of the core: a namespace with its operations, kernels, execution and tuning."""
 
+    for_one_design: "Backend | None" = None
+    """A form of it for small arrays that have no axis of fits, if calls on those cost less."""
+
     def __init__(
         self,
         namespace: Any,
@@ -51,6 +54,7 @@ class Backend(Operations):
         return self.reshape(self.take(values, where), df.shape)
 
 
+@functools.lru_cache(maxsize=256)
 def compiled(
     function: Callable[Concatenate[Backend, P], T],
 ) -> Callable[Concatenate[Backend, P], T]:

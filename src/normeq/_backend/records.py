@@ -1,4 +1,4 @@
-"""Frozen records of arrays, which can be mapped over and which JAX takes as pytrees."""
+"""Records of arrays, which can be mapped over and which JAX takes as pytrees."""
 
 import dataclasses
 import math
@@ -46,8 +46,20 @@ def static(**kwargs: Any) -> Any:
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
 def record(cls: type[T]) -> type[T]:
-    """Make a frozen dataclass. Fields hold arrays, records, tuples or None, unless `static`."""
-    cls = dataclasses.dataclass(frozen=True, eq=False)(cls)
+    """Make a dataclass. Fields hold arrays, records, tuples or None, unless `static`.
+
+    Only a type checker holds it to be frozen, as it would take four times as long to make.
+    """
+    return _registered(dataclasses.dataclass(eq=False)(cls))
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+def public_record(cls: type[T]) -> type[T]:
+    """A `record` that users see, and so one that is frozen."""
+    return _registered(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+
+def _registered(cls: type[T]) -> type[T]:
     fields = dataclasses.fields(cls)  # type: ignore[arg-type]
     _array_fields[cls] = tuple(field.name for field in fields if not field.metadata)
     _unknown_to_jax.append(cls)
@@ -93,16 +105,20 @@ def tree_map(function: Callable[..., Any], tree: T, *others: Any) -> T:
         return tree
     if type(node) is tuple:
         node = tuple([tree_map(function, *parts) for parts in zip(node, *others, strict=True)])
-    elif (names := _array_fields.get(type(node))) is not None:
-        given, node = vars(node), object.__new__(type(node))
-        fields = vars(node)
-        fields.update(given)
-        for name in names:
-            if (part := given[name]) is not None:
-                rest = [getattr(other, name) for other in others] if others else ()
-                fields[name] = tree_map(function, part, *rest)
-    else:
+    elif (names := _array_fields.get(type(node))) is None:
         node = function(node, *others)
+    else:
+        fields, node = vars(node).copy(), object.__new__(type(node))
+        for name in names:
+            if (part := fields[name]) is None:
+                continue
+            if others:
+                fields[name] = tree_map(function, part, *[getattr(other, name) for other in others])
+            elif type(part) is tuple or type(part) in _array_fields:
+                fields[name] = tree_map(function, part)
+            else:
+                fields[name] = function(part)
+        vars(node).update(fields)
     return node
 
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
-from .._backend import record, static
+from .._backend import public_record, static
 from .limits import check_lags
 
 
-@record
+@public_record
 class Cluster:
     """Errors that may be correlated within clusters of rows.
 
@@ -29,7 +29,7 @@ class Cluster:
             whole_number("n_clusters", self.n_clusters, 1)
 
 
-@record
+@public_record
 class NeweyWest:
     """Errors that may be correlated in time: Bartlett weights, with no small-sample factor.
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from .._backend import record, static
+from .._backend import public_record, static
 from .covariance import whole_number
 
 
-@record
+@public_record
 class Effects:
     """A set of fixed effects: each of its levels has an intercept of its own.
 

@@ -69,7 +69,7 @@ def read_options(
             f"The options are {', '.join(Keywords.__annotations__)}."
         )
     for name, value in (("fit_intercept", fit_intercept), ("positive", positive)):
-        if not isinstance(value, bool | np.bool):
+        if not isinstance(value, (bool, np.bool)):
             raise TypeError(f"{name} must be True or False, not {value!r}.")
     if rank_tol is not None and not 0 <= plain_number("rank_tol", rank_tol) < 1:
         raise ValueError(f"rank_tol is a share of a column's norm, from 0 up to 1, not {rank_tol}.")
@@ -163,7 +163,7 @@ def plain_number(name: str, value: Any) -> float:
 
 def _single(cov: Any) -> Any:
     """The covariance, where a list of clusters becomes its one entry, or a pair."""
-    if not isinstance(cov, list | tuple):
+    if not isinstance(cov, (list, tuple)):
         return cov
     if len(cov) not in (1, 2) or not all(isinstance(one, Cluster) for one in cov):
         raise ValueError("As a list, cov must be [normeq.Cluster(a), normeq.Cluster(b)].")
@@ -171,7 +171,7 @@ def _single(cov: Any) -> Any:
 
 
 def _kind_of(cov: Any) -> str:
-    if isinstance(cov, Cluster | NeweyWest | tuple):
+    if isinstance(cov, (Cluster, NeweyWest, tuple)):
         return "Newey-West" if isinstance(cov, NeweyWest) else "cluster"
     if not isinstance(cov, str) or cov not in ("classical", "HC0", "HC1", "HC2", "HC3"):
         raise ValueError(

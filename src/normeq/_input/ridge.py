@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import Array, Backend, DType, backend_of, record, replace, size_of
+from .._backend import Array, Backend, DType, backend_of, public_record, replace, size_of
 from .._core.solve.solution import LinearModel
 from .arrays import Operand, operand_of
 from .limits import check_ridges
 
 
-@record
+@public_record
 class PerFit:
     """A ridge for each fit.
 
@@ -28,7 +28,7 @@ class PerFit:
     values: Any
 
 
-@record
+@public_record
 class LeaveOneOut:
     """For each fit, the ridge that best predicts each of its rows from all the others.
 
@@ -66,6 +66,8 @@ def with_ridge(model: LinearModel, ridge: Any) -> LinearModel:
     """The model, with what is known of its ridge before any tracing."""
     if ridge is None:
         return model
+    if type(ridge) is float and 0 < ridge < math.inf:
+        return replace(model, has_ridge=True, has_positive_ridge=True)
     values, chooses = operand_of("ridge", values_of(ridge)).values, isinstance(ridge, LeaveOneOut)
     xp = backend_of(values)
     known = None if xp.is_traced(values) else xp.to_numpy(values)

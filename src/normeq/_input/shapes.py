@@ -4,7 +4,10 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._backend import (
+    NUMPY,
     Array,
     Backend,
     DType,
@@ -19,11 +22,13 @@ from .._core.arithmetic.rounding import PerColumn
 from .._core.data.rows import Rows
 from .._core.solve.casting import Cast
 from .._core.solve.solution import LinearModel
-from .arrays import Operand, exact_below, float_type, operands, rounding
+from .arrays import Operand, exact_below, float_type, operands, rounding, rounding_of
 from .labels import check_column_names, check_last_labels, column_names
-from .limits import check_columns
+from .limits import MAX_COLUMNS, check_columns
 from .per_fit import PerFitOptions, in_any_mask, masked_where_used, read_columns
-from .ridge import PerFit, read_ridge, values_of
+from .ridge import PerFit, Ridge, read_ridge, values_of
+
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
 class Data(NamedTuple):
@@ -75,6 +80,14 @@ def read_data(
     `has_dual` says that the fit can take any number of columns, if it has few enough rows.
     """
     drop = missing == "drop"
+    has_extras = drop or not (weights is fitted is columns is None)
+    if not has_extras and (ridge is None or type(ridge) is float) and _is_plain_table(X, y):
+        error, rows = (
+            rounding_of(NUMPY, X.dtype),
+            Rows(X, y if y.ndim > 1 else y[:, None], None, X.dtype.type),
+        )
+        per_fit = PerFitOptions(None if ridge is None else Ridge(np.asarray(ridge), None))
+        return Data(NUMPY, rows, y.shape[1:], None, per_fit, error, error)
     like = () if fitted is None else (fitted.like,)
     optional = {"weights": weights, "ridge": values_of(ridge), "columns": columns}
     xp, given = operands(*like, X=X, y=y, **{n: a for n, a in optional.items() if a is not None})
@@ -110,6 +123,13 @@ def read_data(
     y_rounding = _over_targets(max, rounding(xp, y, dtype))
     cast = _cast(xp, x, y, w, dtype)
     return Data(xp, rows, targets, cast, per_fit, rounding(xp, x, dtype), y_rounding)
+
+
+def _is_plain_table(X: Any, y: Any) -> bool:
+    """Whether X and y need no conversion. To find that out in general is much of a small fit."""
+    if not (type(X) is type(y) is np.ndarray and X.ndim == 2 and 0 < y.ndim <= 2):
+        return False
+    return X.dtype is y.dtype in _FLOATS and len(X) == len(y) and X.shape[1] <= MAX_COLUMNS
 
 
 def read_new_rows(X: Any, fitted: Expected) -> tuple[Backend, Rows, PerColumn]:

@@ -4,6 +4,7 @@ A new statistic is a function in `_core/inference` and a property here. The prop
 `statistic`, or to `_infer` if it needs a covariance or is not valid with a ridge.
 """
 
+import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Generic, Literal
@@ -15,7 +16,7 @@ from .._backend import (
     T,
     backend_of,
     not_for_torch_compile,
-    record,
+    public_record,
     register_records,
 )
 from .._core.inference import estimates, statistics, wald
@@ -35,7 +36,7 @@ from .summary import Summary, summarise
 from .tables import printable
 
 
-@record
+@public_record
 class Fit(Generic[A]):
     """One fitted regression, or an array of them with shape `S = (*batch, *targets)`.
 
@@ -59,7 +60,8 @@ class Fit(Generic[A]):
         if not hasattr(status, "shape"):  # JAX fills pytrees with placeholders.
             return "Fit(...)"
         text = f"Fit(shape={self.shape}, columns={self._fitted.solution.coef.shape[-1]}"
-        if hasattr(status, "__dlpack__") and not backend_of(status).is_traced(status):
+        has_values = hasattr(status, "__dlpack__") or isinstance(status, numbers.Integral)
+        if has_values and not backend_of(status).is_traced(status):
             counts = status_counts(status).items()
             names = (
                 f"{count:,} {kind.name}" if self.shape else kind.name for kind, count in counts

@@ -21,9 +21,12 @@ class Promise(NamedTuple):
     stderr: float
 
 
+_OF_FLOAT64, _OF_FLOAT32 = Promise(1e-11, 1e-9), Promise(1e-4, 1e-3)
+
+
 def promise(xp: Backend, dtype: DType) -> Promise:
     """The promise for a float type."""
-    return Promise(1e-11, 1e-9) if dtype == xp.float64 else Promise(1e-4, 1e-3)
+    return _OF_FLOAT64 if dtype == xp.float64 else _OF_FLOAT32
 
 
 def epsilon(xp: Backend, like: Array) -> float:
@@ -45,7 +48,8 @@ def along_columns(xp: Backend, values: PerColumn, like: Array) -> Array | float:
 
 def in_range(xp: Backend, squares: Array) -> Array:
     """Whether a sum of squares is so far from overflow and underflow that neither took a toll."""
-    least = float(xp.finfo(squares.dtype).smallest_normal) / epsilon(xp, squares) ** 2
+    info = xp.finfo(squares.dtype)
+    least = float(info.smallest_normal) / float(info.eps) ** 2
     return (squares > least) & (squares < 1 / least)
 
 

@@ -128,13 +128,13 @@ class Rows(RowSource):
     def middle_row(self, xp: Backend) -> tuple[Array, Array] | None:
         if self.is_weighted:
             return None
-        middle = tuple(_middle_row(xp, a, self.dtype) for a in (self.x, self.y))
+        middle = tuple(middle_row(xp, a, self.dtype) for a in (self.x, self.y))
         x, y = middle if self.entries <= TINY_DATA else xp.execution.once(middle)
         return x[..., None, :], y
 
     def shared_origin(self, xp: Backend, x: Array) -> Array:
         # A fit whose own rows lie far from this one has more noise, and is judged by that.
-        return _middle_row(xp, self.x, self.dtype)[..., None, :] if self.shares_x else x
+        return middle_row(xp, self.x, self.dtype)[..., None, :] if self.shares_x else x
 
     def read_as(self, dtype: DType) -> Self:
         return replace(self, dtype=dtype, shares_x=False)  # A shared origin would cost digits.
@@ -319,10 +319,12 @@ class Rows(RowSource):
         return xp.execution.map_fits(of_fits, shape, self.tile(fits, shape))
 
 
-def _middle_row(xp: Backend, rows: Array, dtype: DType) -> Array:
+def middle_row(xp: Backend, rows: Array, dtype: DType) -> Array:
     """The median of the first, the middle and the last of `(..., n, k)`."""
     n = rows.shape[-2]
-    a, b, c = (xp.astype(rows[..., i, :], dtype, copy=False) for i in (0, n // 2, n - 1))
+    a, b, c = rows[..., 0, :], rows[..., n // 2, :], rows[..., n - 1, :]
+    if rows.dtype != dtype:
+        a, b, c = (xp.astype(row, dtype) for row in (a, b, c))
     return xp.maximum(xp.minimum(a, b), xp.minimum(xp.maximum(a, b), c))
 
 

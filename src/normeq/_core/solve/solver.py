@@ -32,7 +32,7 @@ from ..data.schedule import (
     starts_in_float64,
     tile_by_tile,
 )
-from ..moments.sums import double_double_sums, product_sums
+from ..moments.sums import Sums, double_double_sums, product_sums
 from .dependent_columns import drop_dependent_columns
 from .normal_equations import solve_sums
 from .refinement import needs_no_split, refine
@@ -46,7 +46,13 @@ def solve_rows(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | 
     """Fit every model in `rows`, with each ridge."""
     if model.precision == "extended":
         return compiled(solve_most_accurately)(xp, rows, model, ridge)
-    s = compiled(_first_pass)(xp, rows, model, ridge)
+    return retried(xp, rows, compiled(_first_pass)(xp, rows, model, ridge), model, ridge)
+
+
+def retried(
+    xp: Backend, rows: RowSource, s: Solution, model: LinearModel, ridge: Array | None
+) -> Solution:
+    """The solution of a first pass, after any further methods that its fits need."""
     if model.precision == "auto" and xp.may_be_any(compiled(is_inaccurate)(xp, s)):
         s = _retry_inaccurate(xp, rows, s, model, ridge)
     return s
@@ -65,7 +71,14 @@ def solve_in_working_precision(
     """Methods 1 and 2."""
     sums = product_sums(xp, rows)
     s = on_small_matrices(xp, rows, solve_sums, sums, model, ridge)
-    if ridge is not None or model.precision == "fast" or not rows.k:
+    return without_dependent_columns(xp, rows, s, sums, model)
+
+
+def without_dependent_columns(
+    xp: Backend, rows: RowSource, s: Solution, sums: Sums, model: LinearModel
+) -> Solution:
+    """Method 2."""
+    if model.has_ridge or model.precision == "fast" or not rows.k:
         return s
     if not (is_worth_compiling(xp, rows) or _ends_in_float64(xp, rows, model)):
         return s

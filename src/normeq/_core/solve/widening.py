@@ -38,9 +38,9 @@ def as_float32(xp: Backend, tree: T, integers: object) -> T:
     """The arrays, with their floats as float32 and their integers in this type."""
 
     def cast(a: Array) -> Array:
-        if a.dtype == xp.bool:
-            return a
-        return xp.astype(a, xp.float32 if a.dtype == xp.float64 else integers, copy=False)
+        if a.dtype == xp.float64:
+            return xp.astype(a, xp.float32)
+        return a if a.dtype == xp.bool else xp.astype(a, integers, copy=False)
 
     return tree_map(cast, tree)
 

@@ -1,0 +1,88 @@
+"""One small design, fitted with no scheduling and with no axis for what there is only one of.
+
+This is the first method of `solve/solver.py`, which takes over if that does not settle the fit. It
+assigns to arrays, and is only for a back end that has a `for_one_design`.
+"""
+
+import math
+
+from ..._backend import Array, Backend, T, replace, tree_map
+from ..data.passes import LITTLE_DATA, PRODUCTS
+from ..data.rows import Rows, middle_row
+from ..inference.estimates import FittedModel
+from ..moments.origin import Origin
+from ..moments.sums import Sums
+from ..solve.minimum_norm import project_to_minimum_norm
+from ..solve.normal_equations import solve_sums
+from ..solve.solution import LinearModel, Solution
+from ..solve.solver import retried, solve_rows, without_dependent_columns
+from ..solve.widening import in_float64
+from .least_squares import suits_dual
+
+_MOST_TARGETS = 32  # The one product has those of each pair of targets too.
+
+
+def is_small(xp: Backend, rows: Rows, model: LinearModel) -> bool:
+    """Whether the rows are one short table in which all count, and the model is an ordinary one."""
+    if xp.for_one_design is None or rows.x.ndim != 2 or rows.is_weighted or rows.levels is not None:
+        return False
+    (n, k), targets = rows.x.shape, rows.y.shape[1]
+    is_short = 0 < targets <= _MOST_TARGETS and n * k > 0 and n * (k + targets) <= LITTLE_DATA
+    is_ordinary = model.cov == "classical" and model.precision == "auto" and not model.positive
+    has_enough_rows = n > k or (model.has_positive_ridge and not suits_dual(xp, rows, model))
+    return is_short and is_ordinary and has_enough_rows
+
+
+def small_fit(
+    xp: Backend, rows: Rows, model: LinearModel, ridge: Array | None, has_targets: bool
+) -> FittedModel:
+    """The fit. It has an axis of targets if y has one, and perhaps otherwise too."""
+    passes: list[Sums] = []
+
+    def first_pass(xp: Backend, rows: Rows, model: LinearModel, ridge: Array | None) -> Solution:
+        passes.append(_sums(xp, rows, has_targets))
+        return solve_sums(xp, passes[0], model, ridge)
+
+    light, is_narrow = xp.for_one_design or xp, rows.dtype != xp.float64
+    problem = rows, model, ridge
+    s = in_float64(light, first_pass, *problem) if is_narrow else first_pass(light, *problem)
+    if not (has_targets or light.may_be_any(s.status)):
+        return FittedModel(s if ridge is None else replace(s, ridge=ridge), None, model)
+
+    def with_axis(tree: T, is_needed: bool = True) -> T:
+        return tree_map(lambda a: a[None], tree) if is_needed else tree
+
+    ridge = with_axis(ridge)
+    s = replace(with_axis(s.lines(), not has_targets), design=with_axis(s.design))
+    if not light.may_be_any(s.status):
+        return FittedModel(replace(s, ridge=ridge), None, model)
+    if is_narrow:
+        s = solve_rows(xp, rows, model, ridge)
+    else:
+        (sums,), of_y = passes, (passes[0].products[3:], passes[0].origin.y)
+        products, y = with_axis(of_y, not has_targets)
+        origin = replace(with_axis(sums.origin), y=y)
+        sums = replace(sums, products=with_axis(sums.products[:3]) + products, origin=origin)
+        s = retried(xp, rows, without_dependent_columns(xp, rows, s, sums, model), model, ridge)
+    s = project_to_minimum_norm(xp, s, model) if model.minimum_norm else s
+    return FittedModel(replace(s, ridge=ridge), None, model)
+
+
+def _sums(xp: Backend, rows: Rows, has_targets: bool) -> Sums:
+    """`product_sums`, from one product of [1, x, y] with itself."""
+    (n, k), dtype = rows.x.shape, rows.dtype
+    blocks = math.ceil(n / PRODUCTS.rows(xp, n, k, dtype))
+    table = xp.zeros((blocks * math.ceil(n / blocks), 1 + k + rows.y.shape[1]), dtype=dtype)
+    table[:n, 1 : k + 1], table[:n, k + 1 :] = rows.x, rows.y
+    origin = middle_row(xp, table[:n], dtype)
+    origin[0] = -1  # This makes the column of ones.
+    table[:n] -= origin
+    if blocks == 1:
+        gram = xp.gram(table)
+    else:
+        gram = xp.sum(xp.gram(xp.reshape(table, (blocks, -1, table.shape[1]))), axis=0)
+    x, y = slice(1, k + 1), slice(k + 1, None) if has_targets else k + 1
+    products = gram[0, 0], gram[0, x], gram[x, x], gram[0, y], gram[y, x], xp.diagonal(gram)[y]
+    count = xp.int64(n)
+    origin = Origin(origin[x], origin[y], xp.float64(1), count, count * 0)
+    return Sums(products, origin, None, PRODUCTS.relative_error(xp, n, k, dtype))
