@@ -15,9 +15,9 @@ def whole(fit):
     return [getattr(fit, name) for name in MEMBERS], fit
 
 
-def measure(call, repeat=5):
+def measure(call, repeat=5, pause=0.3):
     """The result of a first call, and the seconds of the best of `repeat` later ones."""
-    time.sleep(0.3)  # The BLAS threads of whatever ran before spin for a while.
+    time.sleep(pause)  # The BLAS threads of whatever ran before spin for a while.
     start = time.perf_counter()
     result = call()
     first = time.perf_counter() - start

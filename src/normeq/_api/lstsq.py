@@ -10,7 +10,7 @@ from .._input.options import plain_number, read_options
 from .._input.system import Form, read_system
 from .._result.fit import fitted_of
 from .._result.outcome import warn_of
-from .._result.schedule import evaluate
+from .._result.schedule import evaluate_whole
 from .fit import plain_fit
 from .types import Input, Library
 
@@ -66,7 +66,7 @@ def lstsq(
     rank_tol = rcond if rcond is not None and rcond > 0 else None
     options = read_options(fit_intercept=False, singular="minimum_norm", rank_tol=rank_tol)
     X, y, form = read_system(A, b)
-    result = LeastSquares(*evaluate(_results, fitted_of(plain_fit(X, y, options)), form))
+    result = LeastSquares(*evaluate_whole(_results, fitted_of(plain_fit(X, y, options)), form))
     warn_of(result.status, result="result")
     return result
 

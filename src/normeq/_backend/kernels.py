@@ -34,7 +34,7 @@ class Kernels:
             weight = xp.full(tuple(fits), n, dtype=z.dtype, device=xp.device(z))
             return weight, xp.matvec(z.mT, ones), xp.gram(z)
         if fits[-1] > 1 or w.shape[-2] <= k:
-            return xp.sum(w, axis=-1), xp.matvec(z.mT, w), (z * w[..., None]).mT @ z
+            return xp.sum(w, axis=-1), xp.matvec(z.mT, w), xp.weighted_columns(z, w) @ z
         # Many weightings of one design take one matrix product.
         pairs = xp.reshape(z[..., None] * z[..., None, :], (*fits, n, k * k))
         ones = xp.ones((*fits, n, 1), dtype=z.dtype, device=xp.device(z))
@@ -47,6 +47,15 @@ class Kernels:
         xp = self.xp
         wv = v if w is None else w * v
         return xp.sum(wv, axis=-1), xp.matvec(z.mT, wv), xp.inner(wv, v)
+
+    def upper_products(self, a: Any, b: Any) -> Any:
+        """a_i b_j for i ≤ j, along the last axis but two. Both may be records with arithmetic."""
+        xp, like = self.xp, leaves(a)[0]
+        left, right = (
+            tree_map(lambda part, at=index: xp.take(part, at, axis=part.ndim - 3), side)
+            for side, index in zip((a, b), xp.upper_entries(like.shape[-3], like), strict=True)
+        )
+        return left * right
 
     def running_sums(self, terms: T, initial: T | None, decay: Array | None) -> T:
         """S_0 = initial or 0, and S_i = decay_i S_{i-1} + terms_i, along the last axis but one.

@@ -83,6 +83,10 @@ class Operations(Namespace):
         """The identity matrix with the type, the device and the last extent of an array."""
         return self.eye(like.shape[-1], dtype=like.dtype, device=self.device(like))
 
+    def upper_entries(self, size: int, like: Array) -> list[Array]:
+        """The row and the column of each entry of an upper triangle, row by row."""
+        return [self.asarray(a.copy(), device=self.device(like)) for a in _upper_entries(size)]
+
     def probes(self, count: int, like: Array) -> Array:
         """Standard normal numbers of shape `(like.shape[-1], count)`, the same at every call."""
         numbers = _normal_numbers(like.shape[-1], count).copy()
@@ -202,6 +206,18 @@ class Operations(Namespace):
         """`z' z`."""
         return z.mT @ z
 
+    def present_rows(self, x: Array, is_present: Array) -> Array:
+        """The rows of `(..., n, k)`, with zeros for those that are not present."""
+        return self.where(is_present[..., None], x, 0.0)
+
+    def weighted_columns(self, z: Array, w: Array) -> Array:
+        """z'W."""
+        return (z * w[..., None]).mT
+
+    def transformed(self, rows: Array, matrix: Array) -> Array:
+        """`rows @ matrix`, laid out as the rows are."""
+        return rows @ matrix
+
     def deviations(self, x: Array, shift: Array) -> Array:
         """The rows of `(..., n, k)`, less `(..., k)`."""
         return x - shift[..., None, :]
@@ -210,6 +226,9 @@ class Operations(Namespace):
         """Each row of `(..., m, n)`, less its entry of `(..., m)`. Integers take its type."""
         y = y if self.isdtype(y.dtype, "real floating") else self.astype(y, shift.dtype)
         return y - shift[..., None]
+
+
+_upper_entries = functools.lru_cache(maxsize=8)(np.triu_indices)
 
 
 @functools.lru_cache(maxsize=16)

@@ -80,7 +80,14 @@ def with_key(xp: Backend, rows: Rows, cov: Any, X: Any) -> Rows:
             _along_rows(xp, rows, "codes", read_codes(xp, "codes", cluster.codes, X, rows.x))
         )
         rows = _within_range(xp, rows, "codes", keys[-1], cluster.n_clusters)
-    return replace(rows, key=(*keys, _paired(xp, *keys)) if keys[1:] else keys[0])
+    keys += [_paired(xp, *keys)] if keys[1:] else []
+    # A library that compiles would do so again for each count.
+    counts = (
+        ()
+        if xp.differentiates or not math.prod(keys[0].shape)
+        else [int(xp.max(key)) + 1 for key in keys]
+    )
+    return replace(rows, key=tuple(keys) if keys[1:] else keys[0], key_counts=tuple(counts))
 
 
 def with_levels(

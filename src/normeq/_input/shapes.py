@@ -13,6 +13,7 @@ from .._backend import (
     DType,
     Shape,
     is_symbolic,
+    leaves,
     nominal,
     replace,
     size_of,
@@ -113,6 +114,10 @@ def read_data(
         x = _unmasked_where_off(xp, x, fitted)
 
     dtype = float_type(xp, x.values, y.values, *like)
+    if drop and not xp.differentiates:  # To look costs less than to allow for gaps.
+        drop = any(
+            size_of(a.shape) and _has_gaps(xp, a) for a in leaves((y.values, x.values, w.values))
+        )
     # Gaps in y give each target its own design. That is dear, so look before paying for it.
     drop_y = drop and (y_shape[-1] == 1 or not size_of(y_shape) or _has_gaps(xp, y.values))
     rows = Rows(x.values, y.values, _masked_weights(xp, x, y, w), dtype, drop, drop_y)
@@ -173,7 +178,7 @@ def _over_targets(choose: Callable[[tuple[float, ...]], float], values: PerColum
 
 
 def _has_gaps(xp: Backend, y: Array) -> bool:
-    """Whether y may hold NaN. If so, its first row mostly does, which spares reading the rest."""
+    """Whether an array may hold NaN. If so, its first row often does, which spares the rest."""
     return xp.isdtype(y.dtype, "real floating") and any(
         xp.may_be_any(xp.execution.run(_holds_nan, part)) for part in (y[..., :1, :], y)
     )

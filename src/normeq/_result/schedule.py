@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from .._backend import (
     Array,
     Backend,
+    Pick,
     T,
     backend_of,
     nominal,
@@ -22,6 +23,7 @@ from .._backend import (
     tree_map,
 )
 from .._core.data.groups import Codes, grouped
+from .._core.data.passes import AT_ONCE
 from .._core.data.rows import Rows
 from .._core.data.tiles import LEAST_ROWS, map_rows
 from .._core.inference.estimates import FittedModel
@@ -30,6 +32,7 @@ from .._core.solve.derivative import mask_failed_fits
 from .._core.solve.solution import LinearModel, Solution
 
 _LEAST_DEALT = 4  # With fewer rows than this in the mean group, sorting them saves no copying.
+_LONG_COLUMNS = 32  # From here, it pays to lay out a few columns apart.
 Statistic: TypeAlias = Callable[[Backend, Solution, LinearModel], Array]
 Results: TypeAlias = tuple[Array, ...]
 
@@ -49,38 +52,61 @@ class RowFormula:
 
 @not_for_torch_compile
 def evaluate(formula: Callable[..., T], fitted: FittedModel, *args: Any) -> T:
-    """`formula(xp, fitted, *args)`, in the library of the fit."""
-    xp = backend_of(fitted.solution.coef)
-    return xp.execution.run(_masked(formula), fitted.unpacked(xp), *args)
+    """`formula(xp, fitted, *args)`, in the library of the fit and a tile of fits at a time."""
+    return backend_of(fitted.solution.coef).execution.run(_tiled(formula, True), fitted, *args)
 
 
 @not_for_torch_compile
 def statistic(formula: Statistic, fitted: FittedModel) -> Array:
-    """`formula(xp, solution, model)`, in the library of the fit and a tile of fits at a time."""
-    return backend_of(fitted.solution.coef).execution.run(_masked(_tiled(formula)), fitted)
+    """Likewise `formula(xp, solution, model)`, which reads no matrix."""
+    return backend_of(fitted.solution.coef).execution.run(_tiled(formula, False), fitted)
+
+
+@not_for_torch_compile
+def evaluate_whole(formula: Callable[..., T], fitted: FittedModel, *args: Any) -> T:
+    """`evaluate`, for a formula whose results do not have the shape of the fits."""
+    return backend_of(fitted.solution.coef).execution.run(
+        _tiled(formula, True, False), fitted, *args
+    )
 
 
 @functools.cache  # JAX compiles once for each function, so a formula must keep its wrapper.
-def _masked(formula: Callable[..., T]) -> Callable[..., T]:
-    def run(xp: Backend, fitted: FittedModel, *args: Any) -> T:
-        s = mask_failed_fits(xp, fitted.solution)
-        return formula(xp, fitted if s is fitted.solution else replace(fitted, solution=s), *args)
+def _tiled(
+    formula: Callable[..., Any], reads_matrices: bool, may_split: bool = True
+) -> Callable[..., Any]:
+    def of_fits(xp: Backend, fit: FittedModel, *args: Any) -> Any:
+        s = mask_failed_fits(xp, fit.solution)
+        if not reads_matrices:
+            return formula(xp, s, fit.model)
+        fit = fit if s is fit.solution else replace(fit, solution=s)
+        return formula(xp, fit.unpacked(xp), *args)
 
-    return run
-
-
-@functools.cache
-def _tiled(formula: Statistic) -> Callable[..., Array]:
-    def run(xp: Backend, fit: FittedModel) -> Array:
-        shape, most = fit.solution.status.shape, xp.tuning.solved_elements / 8
-        if size_of(shape) <= most:
-            return formula(xp, fit.solution, fit.model)
+    def run(xp: Backend, fit: FittedModel, *args: Any) -> Any:
+        s, most = fit.solution, xp.tuning.solved_elements / 8
+        shape = s.status.shape
+        if shape and reads_matrices:
+            most = max(
+                4
+                * most
+                / (s.coef.shape[-1] + 1)
+                / (1 + (s.coef.shape[-1] + 1) / sharing(s, (1,) * len(shape))),
+                2,
+            )
+        if not may_split or size_of(shape) <= most:
+            return of_fits(xp, fit, *args)
         # Temporaries as large as the result would cost more in fresh pages than in arithmetic.
         axis = shape.index(max(shape))
-        tile = (*shape[:axis], math.ceil(shape[axis] * most / math.prod(shape)), *shape[axis + 1 :])
-        return xp.execution.map_fits(
-            lambda pick: formula(xp, *tree_map(pick, (fit.solution, fit.model))), shape, tile
-        )
+        extent = max(math.ceil(shape[axis] * most / math.prod(shape)), min(shape[axis], 2))
+        tile = (*shape[:axis], extent, *shape[axis + 1 :])
+        kinds = []
+
+        def of_tile(pick: Pick) -> Any:
+            found = of_fits(xp, tree_map(pick, fit), *args)
+            kinds.append(type(found))
+            return tuple(found) if isinstance(found, tuple) else found
+
+        found = xp.execution.map_fits(of_tile, shape, tile)
+        return kinds[0](*found) if isinstance(found, tuple) else found
 
     return run
 
@@ -102,7 +128,7 @@ def sorted_by_group(
         return row_by_row(xp, formula, fit, rows, codes.values)
     numbers = xp.indices(n, codes.values)[:, None]
     dealt = grouped(xp, Rows(numbers, numbers, None, rows.dtype), codes).tiles
-    is_filled, index = (a[..., 0] for a in (dealt.w, dealt.x))  # type: ignore[index]
+    is_filled, index = (a[..., 0] for a in (dealt.w, dealt.x))
     position = xp.argsort(xp.reshape(xp.where(is_filled, index, n), (-1,)))[:n]
     flat = xp.reshape(xp.where(is_filled, index, index[:, :1]), (-1,))
 
@@ -127,10 +153,12 @@ def apply_to_rows(
     if (s := mask_failed_fits(xp, fit.solution)) is not fit.solution:
         fit = replace(fit, solution=s)
     axes, cost = s.status.ndim, _cost(xp, formula, fit, rows, owner is not None)
+    is_long = formula.needs_matrices and nominal(rows.n) >= _LONG_COLUMNS
+    blocking = AT_ONCE._replace(by_column=16 * is_long)
 
     def of_rows(some: Rows, fits: FittedModel) -> Results:
         fits = in_type(xp, fits.unpacked(xp), s.coef.dtype, rows.dtype)
-        block, taken = as_fitted(xp, fits.model, some.block(xp, 0, 1, some.n))
+        block, taken = as_fitted(xp, fits.model, some.block(xp, 0, 1, some.n, blocking))
         found = tuple(formula.function(xp, fits, block, *formula.args))
         return found if taken is None or not formula.is_level else tuple(a + taken for a in found)
 

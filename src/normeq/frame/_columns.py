@@ -14,7 +14,7 @@ import pandas as pd
 
 from .._backend import NUMPY, Array
 from .._input.arrays import _EXACT_INTEGERS, float_type_of_column, rounding_of
-from ._values import categorical, spread
+from ._values import categorical, factorised, spread
 
 _TIME_OBJECTS = ("date", "datetime", "timedelta", "period")  # As pandas infers them.
 _UNROUNDED = 2**20  # Rounding a float32 this small would hardly leave every value whole.
@@ -60,6 +60,21 @@ class Columns:
         column = self.series(name)
         return np.asarray((column if rows.all() else column[np.flatnonzero(rows)]).to_numpy())
 
+    def distinct(self, name: Hashable, rows: Array) -> tuple[Array, Array]:
+        """The place of each of those values among the distinct ones, and these in order."""
+        column = self.series(name)
+        if not (_is_text(column) and rows.any()):
+            return factorised(self.values(name, rows))
+        # To make a Python string of each row would cost more than the fit.
+        if isinstance(native := column.to_native(), pd.Series):
+            codes, labels = pd.factorize(native[rows])
+        else:
+            column = column if rows.all() else column[np.flatnonzero(rows)]
+            labels = column.unique().to_list()
+            codes = column.replace_strict(labels, list(range(len(labels))), return_dtype=nw.Int64)
+        places, labels = factorised(np.array(labels, object))
+        return places.take(np.asarray(codes, int)), labels
+
     def floats(self, name: Hashable) -> Array | None:
         """A column of plain numbers as float64, with NaN for its nulls; None for any other."""
         column = self.series(name)
@@ -84,6 +99,9 @@ class Columns:
     def labels(self, name: Hashable) -> pd.Categorical:
         """A column as categories: in their own order if they have one, and otherwise sorted."""
         column, known = self.series(name), self.complete([name])
+        if _is_text(column):
+            codes, levels = self.distinct(name, known)
+            return pd.Categorical.from_codes(spread(codes, known), list(levels), validate=False)
         values: Any = self.values(name, known)
         if column.dtype == nw.Date:
             values = values.astype("datetime64[D]").astype(object)
@@ -107,6 +125,11 @@ class Columns:
             return _numeric(np.zeros(0, int if column.dtype.is_integer() else kind), known), ~known
         if self.is_categorical(name):
             return pd.Series(self.labels(name)), ~known
+        if _is_text(column):
+            labels = self.labels(name)
+            if is_checked:
+                _check_is_not_unparsed(name, labels)
+            return pd.Series(labels), ~known
         values = self.values(name, known)
         is_time = values.dtype.kind in "Mm" or pd.api.types.infer_dtype(values) in _TIME_OBJECTS
         if is_time or column.dtype.is_temporal():
@@ -234,6 +257,11 @@ def _eager(data: Any) -> Any:
         f"The frame is lazy. {collect} first. If it is too large for memory, pass its batches of "
         "numeric columns to normeq.fit_chunks."
     )
+
+
+def _is_text(column: Any) -> bool:
+    """Whether a column's type holds only text. One of pandas' objects may hold anything."""
+    return column.dtype == nw.String and str(getattr(column.to_native(), "dtype", "")) != "object"
 
 
 def _categories(column: Any) -> pd.CategoricalDtype | None:

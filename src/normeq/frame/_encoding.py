@@ -65,9 +65,9 @@ class Side:
         for factor, (value, _) in values.items():
             if isinstance(value, Categories):
                 labels = value.values
-                used = labels[is_fitted.any(axis=1)].remove_unused_categories().categories
+                used = _used(labels, is_fitted.any(axis=1))
                 levels = self.levels[factor] = labels.categories if value.has_fixed_levels else used
-                present = labels.remove_unused_categories().categories
+                present = _used(labels, slice(None))
                 self.unfitted[factor] = present[~present.isin(levels)]
                 self.codings[factor] = _coding(value, is_fitted)
         if self.levels:
@@ -183,6 +183,12 @@ class Side:
                     _MARK.sub(lambda mark: self.factors[int(mark[1])].label, str(name))
                     for name in columns
                 ]
+
+
+def _used(labels: pd.Categorical, rows: Array | slice) -> pd.Index:
+    """The categories that these rows have."""
+    counts = np.bincount(labels.codes[rows].astype(int) + 1, minlength=len(labels.categories) + 1)
+    return labels.categories[counts[1:] > 0]
 
 
 def _coding(value: Categories, is_fitted: Array) -> Any:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._backend import Array
 from ._columns import Columns, check_labels
-from ._values import spread
+from ._values import factorised, spread
 
 
 class Keys:
@@ -21,10 +21,10 @@ class Keys:
         codes = np.zeros(np.count_nonzero(known), int)
         self._steps: list[tuple[pd.Index, pd.Index]] = []  # A column's values; the codes so far.
         for name in names:
-            column, values = _factorised(data.values(name, known))
+            column, values = data.distinct(name, known)
             check_labels(name, values if values.dtype.kind in "OUT" else ())
             if self._steps:  # Numbering the combinations anew keeps the codes from overflowing.
-                codes, pairs = _factorised(codes * len(values) + column)
+                codes, pairs = factorised(codes * len(values) + column)
             else:
                 codes, pairs = column, np.arange(len(values))
             self._steps.append((pd.Index(values), pd.Index(pairs)))
@@ -50,7 +50,8 @@ class Keys:
         known = data.complete(self.names)
         codes = np.zeros(np.count_nonzero(known), int)
         for name, (values, pairs) in zip(self.names, self._steps, strict=True):
-            column = values.get_indexer(data.values(name, known))
+            places, distinct = data.distinct(name, known)
+            column = values.get_indexer(distinct).take(places)
             codes = np.where(column < 0, -1, pairs.get_indexer(codes * len(values) + column))
             if kind and (codes < 0).any():
                 row = int(np.flatnonzero(known)[np.argmin(codes)])
@@ -67,18 +68,6 @@ class Keys:
             return spread(self._steps[0][0].searchsorted(data.values(name, known)), known)
         except TypeError:
             raise TypeError(f"Column {name!r} does not hold what it held in the fit.") from None
-
-
-def _factorised(values: Array) -> tuple[Array, Array]:
-    """Each value's place among the distinct ones, and those in order."""
-    if values.dtype.kind == "i" and values.size:
-        least = int(values.min())
-        if (span := int(values.max()) - least + 1) <= len(values):  # A table beats hashing.
-            values, is_used = np.subtract(values, least, dtype=np.int64), np.zeros(span, bool)
-            is_used[values] = True
-            codes = values if is_used.all() else (np.cumsum(is_used) - 1).take(values)
-            return codes, np.flatnonzero(is_used) + least
-    return pd.factorize(values, sort=True)
 
 
 def ranks(data: Columns, order_by: Hashable) -> Array:

@@ -31,6 +31,18 @@ def categorical(values: Any, dtype: pd.CategoricalDtype | None = None) -> pd.Cat
     return found.rename_categories(levels.astype(str).astype(float))
 
 
+def factorised(values: Array) -> tuple[Array, Array]:
+    """Each value's place among the distinct ones, and those in order."""
+    if values.dtype.kind == "i" and values.size:
+        least = int(values.min())
+        if (span := int(values.max()) - least + 1) <= len(values):  # A table beats hashing.
+            values, is_used = np.subtract(values, least, dtype=np.int64), np.zeros(span, bool)
+            is_used[values] = True
+            codes = values if is_used.all() else (np.cumsum(is_used) - 1).take(values)
+            return codes, np.flatnonzero(is_used) + least
+    return pd.factorize(values, sort=True)
+
+
 def has_rows(value: Any, count: int) -> bool:
     """Whether a value has one entry for each row, unlike a constant or a function."""
     parts = _parts(value)

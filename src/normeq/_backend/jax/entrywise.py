@@ -4,6 +4,7 @@ XLA stores every intermediate matrix of a batch, and loops over its few columns 
 formulas on separate entries fuse into a handful of loops that run along the fits.
 """
 
+import builtins
 import functools
 import operator
 from collections.abc import Callable
@@ -50,6 +51,9 @@ class Entrywise(Backend):
     def __getattr__(self, name: str) -> Any:
         found = getattr(jnp, name)
         return found if isinstance(found, type) else functools.partial(_each, found)
+
+    def may_be_any(self, flags: Array) -> builtins.bool:
+        return True
 
     def device(self, array: Array) -> None:
         return None

@@ -1,5 +1,6 @@
 """NumPy's tuned kernels."""
 
+import functools
 import itertools
 import math
 from typing import Any
@@ -10,11 +11,66 @@ from ..in_place import factor_by_columns
 from ..kernels import Kernels
 from ..records import Array
 from . import operations
+from .threads import blas_libraries
 
-_WHOLE_MATRIX = 48  # Beyond this, halves beat LAPACK. `python -m benchmarks.tuning` varies it.
+# `python -m benchmarks.tuning` varies each of these.
+_WHOLE_MATRIX = 48  # Beyond this, halves beat LAPACK.
+_NARROW = 48  # Up to this many columns and targets, general products beat symmetric ones...
+_LITTLE = 2**12  # ...unless there are so few entries that calls are most of the cost.
+
+
+@functools.cache
+def has_small_products() -> bool:
+    """Whether BLAS has the `gemm` for small matrices that OpenBLAS has with AVX-512.
+
+    With it, general products take half the time of symmetric ones. Without, a third longer.
+    """
+    names = {getattr(library, "architecture", None) for library in blas_libraries()}
+    return bool(names) and names <= {"SkylakeX", "Cooperlake", "SapphireRapids"}
 
 
 class NumPyKernels(Kernels):
+    def cross_products(
+        self, x: Array, y: Array, w: Array | None, x_shift: Array, y_shift: Array
+    ) -> tuple[Array, ...]:
+        *fits, n, k = x.shape
+        is_narrow = 1 < k <= _NARROW and y.shape[-2] <= _NARROW and x.size > _LITTLE
+        is_plain = w is None and fits[-1] == 1 and list(y.shape[:-2]) == fits[:-1]
+        if not (is_narrow and is_plain and has_small_products()):
+            return super().cross_products(x, y, w, x_shift, y_shift)
+        z, sides = (
+            self.xp.deviations(x, x_shift),
+            np.empty((*fits[:-1], y.shape[-2] + 1, n), x.dtype),
+        )
+        sides[..., 0, :] = 1
+        v = np.subtract(y, y_shift[..., None], out=sides[..., 1:, :])
+        of_z, gram = sides @ z[..., 0, :, :], np.empty((*fits, k, k), x.dtype)
+        # NumPy would give all of z'z to `syrk`, which has no kernels for small matrices.
+        np.matmul(z[..., :-1].mT, z, out=gram[..., :-1, :])
+        gram[..., -1, :-1], gram[..., -1, -1] = (
+            gram[..., :-1, -1],
+            np.vecdot(z[..., -1], z[..., -1]),
+        )
+        weight, v_sum = np.full(fits, n, x.dtype), v @ np.ones(n, x.dtype)
+        return weight, of_z[..., :1, :], gram, v_sum, of_z[..., 1:, :], np.vecdot(v, v)
+
+    def target_products(self, z: Array, v: Array, w: Array | None) -> tuple[Array, ...]:
+        if w is not None or z.shape[-3:-2] != (1,) or v.shape[-2] <= _NARROW + z.shape[-1]:
+            return super().target_products(z, v, w)
+        # Beside many targets, a column of ones costs nothing, and saves a pass over them.
+        sums = self.xp.matvec(np.concat([z, np.ones((*z.shape[:-1], 1), z.dtype)], axis=-1).mT, v)
+        return sums[..., -1], sums[..., :-1], self.xp.inner(v, v)
+
+    def upper_products(self, a: Any, b: Any) -> Any:
+        if not isinstance(a, np.ndarray):
+            return super().upper_products(a, b)
+        *lead, size, rows, sets = np.broadcast_shapes(a.shape, b.shape)
+        products, start = np.empty((*lead, size * (size + 1) // 2, rows, sets), a.dtype), 0
+        for i in range(size):
+            out = products[..., start : (start := start + size - i), :, :]
+            np.multiply(a[..., i : i + 1, :, :], b[..., i:, :, :], out=out)
+        return products
+
     def running_sums(self, terms: Any, initial: Any, decay: Array | None) -> Any:
         if not isinstance(terms, np.ndarray):
             return super().running_sums(terms, initial, decay)

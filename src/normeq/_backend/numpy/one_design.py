@@ -13,27 +13,28 @@ from ..records import Array, DType, Shape
 from .operations import NumPy
 
 _ARRAY = np.ndarray
-_unit = functools.cache(lambda dtype: np.dtype(dtype).type(1))
+_scalar_type = functools.cache(lambda dtype: np.dtype(dtype).type)
+_unit = functools.cache(lambda dtype: _scalar_type(dtype)(1))
 _identity = functools.lru_cache(maxsize=4)(np.identity)
 
 
 class OneDesign(NumPy):
     abs = staticmethod(builtins.abs)
 
-    def astype(self, a: Array, dtype: DType, copy: builtins.bool = True) -> Array:  # type: ignore[override]
+    def astype(self, a: Array, dtype: DType, copy: builtins.bool = True) -> Array:
         if type(a) is _ARRAY:
             return a.astype(dtype, copy=copy)
-        return _unit(dtype) * a if type(a) is np.bool else getattr(dtype, "type", dtype)(a)
+        return _unit(dtype) * a if type(a) is np.bool else _scalar_type(dtype)(a)
 
     def identity(self, like: Array) -> Array:
         return _identity(like.shape[-1])
 
-    def where(self, flags: Array, a: Any, b: Any) -> Array:  # type: ignore[override]
+    def where(self, flags: Array, a: Any, b: Any) -> Array:
         if type(flags) is _ARRAY or type(a) is _ARRAY or type(b) is _ARRAY:
             return np.where(flags, a, b)
         return np.float64(a if flags else b)
 
-    def maximum(self, a: Array, b: Array) -> Array:  # type: ignore[override]
+    def maximum(self, a: Array, b: Array) -> Array:
         if type(a) is not type(b) or type(a) is _ARRAY:
             return np.maximum(a, b)
         return b if b > a or b != b else a
@@ -43,10 +44,10 @@ class OneDesign(NumPy):
             return super().full_like(a, value, dtype=dtype)
         return type(a)(value)
 
-    def ones_like(self, a: Array) -> Array:  # type: ignore[override]
+    def ones_like(self, a: Array) -> Array:
         return self.full_like(a, 1)
 
-    def zeros_like(self, a: Array, *, dtype: DType = None) -> Array:  # type: ignore[override]
+    def zeros_like(self, a: Array, *, dtype: DType = None) -> Array:
         return np.zeros(a.shape, dtype or a.dtype)
 
     def broadcast_to(self, a: Array, shape: Shape) -> Array:

@@ -16,6 +16,7 @@ SMALL_MATRIX = 32  # Up to here, a loop over columns beats LAPACK, given...
 MANY_FITS = 64  # ...this many fits.
 
 _TINY = 256  # With up to this many entries, a call costs more than its arithmetic.
+_SHORT_ROW = 8  # Up to here, loops had better run along the columns, although those are strided.
 _HEAD = 16  # The rows among which a first one that counts is sought before the rest.
 _SUMMED_IN_SEQUENCE = 32  # More would cost accuracy.
 _FAR_T = 1e150  # Beyond this, SciPy's tail of t overflows.
@@ -139,6 +140,20 @@ class NumPy(Backend):
 
     def diagonal(self, matrix: Array) -> Array:
         return matrix.diagonal(0, -2, -1)
+
+    def present_rows(self, x: Array, is_present: Array) -> Array:
+        if is_present.shape != x.shape[:-1] or not x.flags.c_contiguous or x.size <= _TINY:
+            return super().present_rows(x, is_present)
+        if (absent := np.flatnonzero(~is_present)).size:  # `where` would run a loop for each row.
+            x = x.copy()
+            x.reshape(-1, x.shape[-1])[absent] = 0
+        return x
+
+    def weighted_columns(self, z: Array, w: Array) -> Array:
+        return np.multiply(z.mT, w[..., None, :], order="C" if z.shape[-1] <= _SHORT_ROW else "K")
+
+    def transformed(self, rows: Array, matrix: Array) -> Array:
+        return (matrix.mT @ rows.mT).mT if rows.strides[-1] > rows.strides[-2] else rows @ matrix
 
     def deviations(self, x: Array, shift: Array) -> Array:
         if shift.shape[:-1] != x.shape[-shift.ndim - 1 : -2] or x.strides[-1] > x.strides[-2]:

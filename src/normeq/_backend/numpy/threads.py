@@ -16,9 +16,12 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..records import T
 
 _MOST_THREADS = 8  # Each holds a few MB, and all of them queue for the GIL between array calls.
+_LARGE_BLOCK = 30 * 2**20  # A little under the most that glibc takes notice of.
 
 
 def thread_map(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
@@ -106,6 +109,9 @@ class _Pool:
 
     def serve(self, item_lock: "threading.RLock") -> None:
         """Run tasks for ever. No variable here names one, as that would keep its arrays alive."""
+        # glibc gives memory back once twice the largest block that was freed lies idle. Tiles would
+        # then fault theirs in anew, so free a large one. Its pages are never touched.
+        np.empty(_LARGE_BLOCK, np.uint8)
         while True:
             self.work(*self.tasks.get(), item_lock)
 
@@ -188,11 +194,11 @@ def _allowed_threads() -> int:
 
 def _libraries() -> list[_Blas]:
     """The limit of each library. This is not cached, as `_follows_openmp` can change."""
-    return [_thread_limit(library) for library in _controllers()]
+    return [_thread_limit(library) for library in blas_libraries()]
 
 
 @functools.cache
-def _controllers() -> list[Any]:
+def blas_libraries() -> list[Any]:
     """The BLAS libraries that are loaded. FlexiBLAS is left out, as it forwards to one of them."""
     from threadpoolctl import ThreadpoolController
 

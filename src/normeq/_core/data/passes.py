@@ -78,7 +78,13 @@ def score_blocking(k: int, sharing: float, *, is_dependent: bool, is_exact: bool
     copies = k + 1 if sharing > 1 else 1  # Each target has scores of its own.
     copies *= 3 * WHITENING_COPIES // 2 if is_exact else 3  # Rows, scores and their totals.
     length = (1024, 256) if is_exact else SQUARES.length  # The many copies need shorter blocks.
-    return Blocking(_WHOLE if is_dependent else length, copies)
+    return Blocking(_WHOLE if is_dependent else length, copies, by_column=16)
+
+
+def cluster_blocking(k: int, sharing: float, clusters: int) -> Blocking:
+    """A pass over whitened rows, in which each block has a total for every cluster."""
+    copies = score_blocking(k, sharing, is_dependent=False, is_exact=False).copies
+    return Blocking((max(2048, 2 * clusters), max(256, 2 * clusters)), copies, by_column=16)
 
 
 class Reduction(NamedTuple):

@@ -24,6 +24,7 @@ from .passes import AT_ONCE, SEARCH, SUM, TINY_DATA, Blocking, Reduction
 from .problems import Block, RowSource, Summand, broadcast
 
 _LEAST_SUMMED = 16
+_FEW_COLUMNS = 8  # Loops over so few are mostly overhead, and had better run along the fits.
 
 
 @record
@@ -39,6 +40,7 @@ class Rows(RowSource):
     key: Any = None  # (*batch, n, 1): each row's cluster or period; a tuple of them for two ways
     shares_x: bool = static(default=False)  # Whether `x` serves all weightings without zeroing.
     is_empty: bool = static(default=False)  # Whether its one row only stands in for none.
+    key_counts: tuple[int, ...] = static(default=())  # A bound on the codes of each, if known.
     levels: tuple[Array, ...] | None = None  # Like the key, for each set of effects; largest first.
     level_counts: tuple[int, ...] = static(default=())  # In the order that the sets were given.
     x_low: Array | None = None  # Where x and y are double-double numbers: their smaller parts.
@@ -76,7 +78,7 @@ class Rows(RowSource):
         return tuple(leaves(self.key))
 
     def with_key(self, index: int) -> Self:
-        return replace(self, key=self.key[index])
+        return replace(self, key=self.key[index], key_counts=self.key_counts[index : index + 1])
 
     def with_targets_as_batch(self) -> "Rows":
         """The same fits, with the targets along a last batch axis."""
@@ -186,7 +188,7 @@ class Rows(RowSource):
         w = present if is_mask else xp.where(present, w, 0.0)
         if blocking.raw:
             return Block(x, y, w, key, None, levels)
-        x = x if self.shares_x and blocking.only_products else xp.where(present[..., None], x, 0.0)
+        x = x if self.shares_x and blocking.only_products else xp.present_rows(x, present)
         y, w = xp.where(present, y, 0.0), xp.astype(w, dtype, copy=False)
         return Block(laid_out(x), y, w, key, None, levels)
 
@@ -323,6 +325,8 @@ def middle_row(xp: Backend, rows: Array, dtype: DType) -> Array:
     """The median of the first, the middle and the last of `(..., n, k)`."""
     n = rows.shape[-2]
     a, b, c = rows[..., 0, :], rows[..., n // 2, :], rows[..., n - 1, :]
+    if rows.ndim > 2 and nominal(rows.shape[-1]) <= _FEW_COLUMNS:
+        a, b, c = map(xp.execution.columns_apart, (a, b, c))
     if rows.dtype != dtype:
         a, b, c = (xp.astype(row, dtype) for row in (a, b, c))
     return xp.maximum(xp.minimum(a, b), xp.minimum(xp.maximum(a, b), c))

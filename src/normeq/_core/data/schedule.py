@@ -71,6 +71,12 @@ def a_few_at_a_time(
     return xp.execution.run(lambda xp: xp.execution.map_fits(of_tile, shape, tile))
 
 
+def few_clusters(rows: RowSource) -> int:
+    """A bound on the codes of clusters, if a total for each takes less room than the rows; or 0."""
+    counts = getattr(rows, "key_counts", ())
+    return counts[0] if counts and 0 < counts[0] <= rows.n else 0
+
+
 def has_many_columns(rows: RowSource) -> bool:
     """Whether the Gram matrix costs more than all else that a pass does."""
     return rows.k > _MANY_COLUMNS * math.sqrt(rows.sharing)

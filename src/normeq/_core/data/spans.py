@@ -19,6 +19,7 @@ class Blocks:
     runs: int = static()  # In all the blocks.
     most_runs: int = static()  # In any one.
     has_suffixes: bool = static()  # Whether windows ever lose a row.
+    length: int | None = static(default=None)  # That of all but the last, if they have one.
 
 
 @record
@@ -61,7 +62,7 @@ def of_length(xp: Backend, rows: Array, length: int, most: int) -> Spans:
     run = _even_part(length, most)
     each = math.ceil(length / run)
     starts = xp.clip(xp.indices(math.ceil(n / length) + 1, rows) * length, max=n)
-    blocks = Blocks(starts, run, whole * each + math.ceil(rest / run), each, length < n)
+    blocks = Blocks(starts, run, whole * each + math.ceil(rest / run), each, length < n, length)
     return Spans(xp.clip(rows - (length - 1), min=0), rows, blocks, length)
 
 

@@ -108,7 +108,10 @@ class WindowRuns(Problems):
         starts, first, last = (
             xp.reshape(a, (-1,)) for a in (blocks.starts, self.rows.first, self.rows.last)
         )
-        block = xp.astype(xp.searchsorted(starts, last, side="right"), last.dtype) - 1
+        if blocks.length is None:
+            block = xp.astype(xp.searchsorted(starts, last, side="right"), last.dtype) - 1
+        else:
+            block = last // blocks.length
         start = xp.take(starts, block)
         parts = [(xp.take(self.runs.first_of_block, block), last + 1 - start)]
         if blocks.has_suffixes:

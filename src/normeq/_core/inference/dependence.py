@@ -7,6 +7,7 @@ are d periods apart lie together in L + 1 - d stretches, which gives Bartlett's 
 Each total is a difference of two running sums, so the work does not depend on L.
 """
 
+import math
 from typing import Any
 
 from ..._backend import Array, Backend, tree_map
@@ -19,6 +20,14 @@ def dependent_totals(
     xp: Backend, scores: Real, is_present: Array, block: Block, lags: int
 ) -> tuple[Real, Array]:
     """The totals, with zeros between them, and the number of keys that have a row present."""
+    if (
+        block.first is block.key is block.w is None
+        and block.y is not None
+        and 0 < lags < block.y.shape[-1]
+    ):
+        return _consecutive(xp, running_sums(xp, scores), lags), xp.count_nonzero(
+            is_present, axis=-1
+        )
     if block.first is None:
         totals, is_counted = _totals(xp, scores, is_present, block.key, None, lags)
         return totals, xp.count_nonzero(is_counted, axis=-1)
@@ -81,6 +90,18 @@ def _runs(xp: Backend, key: Array, group: Array | None) -> tuple[Array, Array]:
     run = xp.cumulative_sum(xp.astype(xp.reshape(is_first, (-1,)), place.dtype))
     first = xp.astype(xp.searchsorted(run, run), place.dtype) % max(place.shape[0], 1)
     return xp.reshape(first, key.shape), xp.roll(is_first, -1, axis=-1)
+
+
+def _consecutive(xp: Backend, sums: Real, lags: int) -> Real:
+    """`_stretches`, where each row is one period."""
+    n = rounded(sums).shape[-2] - 1
+    parts = (
+        sums[..., 1 : lags + 1, :],
+        sums[..., lags + 1 :, :] - sums[..., : n - lags, :],
+        -sums[..., n - lags : n, :] + sums[..., n:, :],
+    )
+    totals = tree_map(lambda *a: xp.concat(a, axis=-2), *parts)
+    return totals * (xp.ones_like(rounded(sums)[..., :1, :1]) / math.sqrt(lags + 1))
 
 
 def _stretches(xp: Backend, sums: Real, periods: Array, group: Array | None, lags: int) -> Real:

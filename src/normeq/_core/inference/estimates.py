@@ -110,7 +110,9 @@ def t_test(
 def interval(xp: Backend, fit: FittedModel, block: Block, coverage: Coverage) -> Interval:
     """Intervals around the predictions at a block's rows, and NaN at an absent one."""
     s, x = fit.solution, block.x
-    on_whitened, estimable = _on_whitened(xp, fit, xp.ones_like(xp.sum(x, axis=-1)), x)
+    on_whitened, estimable = _on_whitened(
+        xp, fit, xp.ones(x.shape[:-1], dtype=x.dtype, device=xp.device(x)), x
+    )
     stderr, is_defined, _ = _standard_errors(xp, fit, on_whitened)
     if coverage.of_new_row:
         noise = root(xp, s.unexplained / _positive_df(xp, fit))
@@ -186,7 +188,9 @@ def least_variance(xp: Backend, meat: Meat, rotated: Array) -> Array:
 def _on_whitened(xp: Backend, fit: FittedModel, first: Array, slopes: Array) -> tuple[Array, Array]:
     """Combinations of the terms as those of the whitened ones, and whether they are estimable."""
     centred = fit.solution.design.about_mean(first, slopes)
-    on_whitened = with_first(xp, first, centred @ kept_factor(xp, fit.solution), fit.model)
+    on_whitened = with_first(
+        xp, first, xp.transformed(centred, kept_factor(xp, fit.solution)), fit.model
+    )
     return on_whitened, is_estimable(xp, fit.solution, fit.model, first, slopes)
 
 

@@ -10,11 +10,11 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..._backend import Array, Backend, T, record, tree_map
+from ..._backend import Array, Backend, T, record, static, tree_map
 from ..arithmetic.double_double import DoubleDouble, Real, dot, matmul, rounded
-from ..data.passes import score_blocking
+from ..data.passes import cluster_blocking, score_blocking
 from ..data.problems import Block, RowSource, where_fits
-from ..data.schedule import recompute_flagged
+from ..data.schedule import few_clusters, recompute_flagged
 from ..data.tiles import map_block, sum_in_blocks
 from ..solve.solution import LinearModel, Solution
 from .dependence import dependent_totals
@@ -77,7 +77,13 @@ class PassesInMemory(Passes):
         return self.rows.accumulate(xp, blocking, exact_equations, model, s)
 
     def score_sums(self, xp: Backend, model: LinearModel, *per_fit: Any) -> tuple[Any, ...]:
-        *_, correction = per_fit
+        (s, basis, correction), rows = per_fit, self.rows
+        if correction is None and (count := few_clusters(rows)):
+            blocking = cluster_blocking(rows.k, rows.sharing, count)
+            totals, sizes, *checks = rows.accumulate(
+                xp, blocking, _cluster_sums, model, s, _Count(count)
+            )
+            return outer_products(xp, totals.mT, basis), xp.count_nonzero(sizes, axis=-1), *checks
         kind = {"is_dependent": is_dependent(model), "is_exact": correction is not None}
         blocking = score_blocking(self.rows.k, self.rows.sharing, **kind)
         return self.rows.accumulate(xp, blocking, score_sums, model, *per_fit)
@@ -108,6 +114,21 @@ def score_sums(
     if is_dependent(model):
         values, keys = dependent_totals(xp, values, is_present, block, model.lags)
     return outer_products(xp, values, basis), keys, *checks
+
+
+@record
+class _Count:
+    clusters: int = static()
+
+
+def _cluster_sums(
+    xp: Backend, block: Block, model: LinearModel, s: Solution, count: _Count
+) -> tuple[Array, ...]:
+    """Each cluster's total of the scores and its number of rows; then the checks."""
+    scores, is_present, checks = row_scores(xp, block, model, s, None)
+    key = xp.clip(block.key, 0, count.clusters - 1)
+    totals = xp.segment_sum(scores.mT, key[..., None, :], count.clusters)
+    return totals, xp.segment_sum(xp.astype(is_present, key.dtype), key, count.clusters), *checks
 
 
 def row_scores(

@@ -26,7 +26,7 @@ def whitened(xp: Backend, block: Block, s: Solution, model: LinearModel) -> Whit
     """A block's whitened rows and residuals, in working precision."""
     block = replace(block, x=model.selected(xp, block.x))
     z = xp.deviations(xp.deviations(block.x, s.design.shift), s.design.offset)
-    terms = with_first(xp, 1.0, z @ kept_factor(xp, s), model)
+    terms = with_first(xp, 1.0, xp.transformed(z, kept_factor(xp, s)), model)
     r = residuals(xp, s, block.x, block.y) / residual_scale(xp, s)[..., None]
     return _weighted(xp, block, terms, r, root_shares(xp, block, s.design))
 

@@ -9,7 +9,6 @@ Nothing in that cancels if the old origin is near the mean, where s is 0 but for
 """
 
 import functools
-import itertools
 from typing import Any
 
 from ..._backend import Array, Backend, record, tree_map
@@ -42,11 +41,9 @@ def products_about(
         xp, [xp.ones_like(xp.sum(rounded(z)[..., :0, :, :], axis=-3, keepdims=True)), z], -3
     )
     wu, wv = (u, v) if block.w is None else (u * block.w, v * block.w)
-    left, right = _pairs(xp, block.x.shape[-3] + 1, block.x)
-    of_design, of_targets = _taken(xp, wu, left, -3), _joined(xp, [u, v], -3)
-    of_design *= _taken(xp, u, right, -3)
+    of_targets = _joined(xp, [u, v], -3)
     of_targets *= wv
-    return of_design, of_targets
+    return xp.kernels.upper_products(wu, u), of_targets
 
 
 def moved(xp: Backend, a: PackedSums, origin: tuple[Array, Array]) -> PackedSums:
@@ -58,7 +55,7 @@ def moved(xp: Backend, a: PackedSums, origin: tuple[Array, Array]) -> PackedSums
     weight, v_sum = design[..., :1, :], targets[..., :1, :]
     new_s = s + d * weight
     left, right = (
-        functools.partial(_taken, xp, index=i, axis=-2) for i in _pairs(xp, size, a.weight)
+        functools.partial(_taken, xp, index=i, axis=-2) for i in xp.upper_entries(size, a.weight)
     )
     design = design + left(d) * right(s) + left(new_s) * right(d)
     change = _joined(xp, [d, dy], -2) * v_sum + _joined(xp, [new_s, v_sum + dy * weight], -2) * dy
@@ -101,17 +98,6 @@ def triangle(xp: Backend, matrix: Array) -> Array:
     """The rows of the upper triangles of matrices, end to end."""
     rows = [xp.moveaxis(matrix[..., j, j:], -1, 0) for j in range(matrix.shape[-1])]
     return xp.moveaxis(xp.concat(rows, axis=0), 0, -1)
-
-
-def _pairs(xp: Backend, size: int, like: Array) -> list[Array]:
-    """The row and the column of each entry of an upper triangle."""
-    return [xp.asarray(index, device=xp.device(like)) for index in _upper_entries(size)]
-
-
-@functools.lru_cache(maxsize=8)
-def _upper_entries(size: int) -> list[list[int]]:
-    entries = itertools.combinations_with_replacement(range(size), 2)
-    return list(map(list, zip(*entries, strict=True)))
 
 
 def _less(a: Array, b: Array, extended: bool) -> Real:

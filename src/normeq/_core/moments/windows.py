@@ -133,7 +133,7 @@ def window_sums(xp: Backend, windows: Windows) -> Sums:
     def of_windows(terms: Any, initial: Any) -> Any:
         sums = xp.kernels.running_sums(terms, initial, decay)
         sums = tree_map(lambda a: xp.reshape(a, (*a.shape[:-2], math.prod(a.shape[-2:]))), sums)
-        return functools.reduce(operator.add, (_at(xp, sums, i) for i in xp.unstack(places)))
+        return functools.reduce(operator.iadd, (_at(xp, sums, i) for i in xp.unstack(places)))
 
     initial = (None, None) if earlier is None else earlier.sums
     sums = PackedSums(_at(xp, origin, run[0, :]), tuple(map(of_windows, terms, initial)))

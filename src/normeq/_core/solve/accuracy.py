@@ -38,57 +38,72 @@ class Accuracy(NamedTuple):
 def check_accuracy(xp: Backend, eq: Equations, solved: Solved, model: LinearModel) -> Accuracy:
     """Estimate each fit's errors, and hold them against the promise."""
     noise, coef, rss = eq.noise, rounded(solved.coef), xp.abs(rounded(solved.rss))
-    allowed, variance_error = (
-        promise(xp, model.result_type(xp, coef)),
+    is_extended, y_squares = isinstance(eq.yy, DoubleDouble), xp.abs(rounded(eq.yy))
+    factor = solved.factor
+    factor = xp.where(solved.aliased[..., None, :], 0.0, factor) if is_extended else factor
+    variance, y_in_range = xp.inner(factor, factor), in_range(xp, y_squares)
+    factor_error = xp.inner(variance, noise.x) + noise.relative_error
+    rank_holds = _rank_holds(xp, eq, solved, model, variance)
+
+    # All these norms and scales are squared. A slope's scale is that of the standardised ones.
+    b_norm = xp.inner(coef * noise.x, coef) + noise.y + noise.relative_error * rss
+    terms = coef * eq.x_squares * coef
+    error = b_norm / promise(xp, model.result_type(xp, coef)).coef ** 2
+    scale, variance_error = (
+        xp.maximum(largest(xp, terms), y_squares),
         _variance_error(xp, model, coef),
     )
-    x_squares, y_squares = eq.x_squares, xp.abs(rounded(eq.yy))
-    factor, y_in_range = solved.factor, in_range(xp, y_squares)
-    if isinstance(eq.yy, DoubleDouble):
-        factor = xp.where(solved.aliased[..., None, :], 0.0, factor)
-        rank_holds = xp.all(is_aliasing_certain(xp, eq, solved.factor) | ~solved.aliased, axis=-1)
-        y_is_known = True
-    else:
-        is_clear = in_range(xp, x_squares)
-        if model.has_ridge and not model.has_zero_ridge:  # Only the penalty need be in range.
-            is_clear = is_clear | ((x_squares == 0) & in_range(xp, xp.diagonal(eq.xx)))
-        if not model.has_positive_ridge:
-            is_clear = is_clear & is_clear_of_aliasing(xp, eq, factor)
-        rank_holds = xp.all(is_clear | solved.aliased, axis=-1)
-        y_is_known = y_in_range | model.is_widened  # No square of a float32 underflows there.
-
-    variance = xp.inner(factor, factor)
-    factor_error = xp.inner(variance, noise.x) + noise.relative_error
-    g_norm = squared_norms_of_inverse(xp, factor, variance, noise.x)
-    g_norm = g_norm + noise.relative_error[..., None] * variance  # This and b_norm are squared.
-    design_holds = rank_holds & xp.all(g_norm <= variance_error * variance, axis=-1)
-
-    b_norm = xp.inner(coef * noise.x, coef) + noise.y + noise.relative_error * rss
-    terms = coef * x_squares * coef  # Standardised slopes, squared, times `y_squares`.
-    scale = xp.maximum(largest(xp, terms), y_squares)
-    coef_holds = largest(xp, g_norm * x_squares) * (b_norm / allowed.coef**2) <= scale
-
     if model.has_intercept:
-        x_mean, weight = rounded(eq.x_mean), rounded(eq.moments.weight)
-        g = xp.matvec(factor, solved.whitened_mean)
-        variance = 1 / weight + xp.inner(solved.whitened_mean, solved.whitened_mean)
-        g_norm = xp.inner(g * noise.x, g) + noise.relative_error * variance
-        design_holds = design_holds & (g_norm <= variance_error * variance)
-        scale = xp.abs(rounded(eq.y_mean)) + xp.inner(xp.abs(coef), xp.abs(x_mean))
-        scale = scale**2 + y_squares / weight
-        coef_holds = coef_holds & (g_norm * (b_norm / allowed.coef**2) <= scale)
+        weight, centre = rounded(eq.moments.weight), solved.whitened_mean
+        size = xp.abs(rounded(eq.y_mean)) + xp.inner(xp.abs(coef), xp.abs(rounded(eq.x_mean)))
+        variance_0, scale_0 = 1 / weight + xp.inner(centre, centre), size**2 + y_squares / weight
 
+    # No ‖g‖² exceeds its variance times the factor's error, and that bound settles most fits.
+    design_holds, bound = factor_error <= variance_error, factor_error * error
+    coef_holds = largest(xp, variance * eq.x_squares) * bound <= scale
+    coef_holds = coef_holds & (variance_0 * bound <= scale_0) if model.has_intercept else coef_holds
+    if xp.may_be_any(~(design_holds & coef_holds)):
+        g_norm = squared_norms_of_inverse(xp, factor, variance, noise.x)
+        g_norm = g_norm + noise.relative_error[..., None] * variance
+        design_holds = xp.all(g_norm <= variance_error * variance, axis=-1)
+        coef_holds = largest(xp, g_norm * eq.x_squares) * error <= scale
+        if model.has_intercept:
+            g = xp.matvec(factor, centre)
+            g_norm = xp.inner(g * noise.x, g) + noise.relative_error * variance_0
+            design_holds = design_holds & (g_norm <= variance_error * variance_0)
+            coef_holds = coef_holds & (g_norm * error <= scale_0)
+
+    design_holds = rank_holds & design_holds
     rss_holds = b_norm <= allowed_rss_error(xp, model, rss, xp.sum(terms, axis=-1) + y_squares)
-    if isinstance(eq.yy, DoubleDouble):
+    if is_extended:
         rss_holds = rss_holds | _is_below_rounding(xp, eq, solved.aliased)
+    elif not model.is_widened:  # No square of a float32 underflows in float64.
+        coef_holds = coef_holds & y_in_range
     is_usable = design_holds | (rank_holds & (factor_error < ROUGHEST_FACTOR))
     return Accuracy(
         factor_error=xp.where(is_usable, factor_error, math.inf),
         design_holds=design_holds,
-        coef_holds=design_holds & coef_holds & y_is_known,
+        coef_holds=design_holds & coef_holds,
         rss_holds=rss_holds,
         y_in_range=y_in_range | (y_squares == 0),
     )
+
+
+def _rank_holds(
+    xp: Backend, eq: Equations, solved: Solved, model: LinearModel, variance: Array
+) -> Array:
+    """Whether it is beyond doubt which columns are aliased."""
+    if isinstance(eq.yy, DoubleDouble):
+        return xp.all(is_aliasing_certain(xp, eq, solved.factor) | ~solved.aliased, axis=-1)
+    is_clear = in_range(xp, eq.x_squares)
+    if model.has_ridge and not model.has_zero_ridge:  # Only the penalty need be in range.
+        is_clear = is_clear | ((eq.x_squares == 0) & in_range(xp, xp.diagonal(eq.xx)))
+    if not model.has_positive_ridge:
+        # By Cauchy-Schwarz, this is at least the square of what the test looks at.
+        bound = xp.inner(variance, eq.rounding_squares) * variance.shape[-1]
+        if eq.tolerated is not None or xp.may_be_any(~(bound < 0.5)):
+            is_clear = is_clear & is_clear_of_aliasing(xp, eq, solved.factor)
+    return xp.all(is_clear | solved.aliased, axis=-1)
 
 
 def allowed_rss_error(xp: Backend, model: LinearModel, rss: Array, squares: Array) -> Array:

@@ -169,8 +169,8 @@ class Design:
 
     def about_mean(self, first: Array, slopes: Array) -> Array:
         """The rows `(..., q, k)`, each less its entry of `first`, `(..., q)`, times the mean."""
-        first = first[..., None]
-        return slopes - first * self.shift[..., None, :] - first * self.offset[..., None, :]
+        first = first[..., None, :]  # With the rows last, the loops run along them.
+        return (slopes.mT - first * self.shift[..., None] - first * self.offset[..., None]).mT
 
 
 @record
