@@ -152,6 +152,9 @@ def test_without_an_order_a_lag_counts_the_rows_of_a_group():
     [
         ("x = 0, z = 2 * x + 1", "x = 0, z = 2 * x + 1"),
         (["np.exp(z)", "Intercept = 1e-1"], "np.exp(z) = 0, Intercept = 0.1"),
+        ("x = -1, z = -x + 2", "x + 1 = 0, z + x = 2"),
+        ("-x / -2 * 3 - -z = +1e-1 * - -2", "1.5 * x + z = 0.2"),
+        ("2 * -(x + z) = -3", "x + z = 1.5"),
         ("size", "size[T.mid] = 0, size[T.small] = 0"),
         ("x:size, `z`", "x:size[T.mid] = 0, x:size[T.small] = 0, z = 0"),
         ("size[T.mid] - size[T.small]", "size[T.mid] = size[T.small]"),

@@ -12,6 +12,7 @@ from ._columns import nearest
 
 _MARK = re.compile(r"__name(\d+)__")
 _EXPONENT = re.compile(r"(?<![\w.])(\d+\.?\d*|\.\d+)[eE][-+]?\d+")  # Formulaic cannot read these.
+_SIGNED = re.compile(r"([-+*/=])((?:\s*[-+])+)")  # Nor a sign that follows an operator.
 _UNREADABLE = FormulaicError, ArithmeticError, LookupError, RuntimeError, SyntaxError, ValueError
 _WORD = re.compile(r"(?<![\w.])[^\W\d][\w.]*")
 
@@ -49,7 +50,7 @@ def read_hypothesis(
             )
         try:
             with np.errstate(all="raise"):
-                found = LinearConstraints.from_spec(part, used)
+                found = LinearConstraints.from_spec(_SIGNED.sub(_sign_as_factor, part), used)
         except _UNREADABLE as error:
             raise ValueError(f'{text!r} is not a linear equation, as "a = 2 * b" is.') from error
         for chosen in zip(*own, strict=True):
@@ -58,3 +59,9 @@ def read_hypothesis(
     if not contrasts:
         raise ValueError(f"{hypothesis!r} names a factor that has no columns.")
     return np.array(contrasts), np.array(values, float)
+
+
+def _sign_as_factor(match: re.Match[str]) -> str:
+    """`a = -b` becomes `a = (-1) * b`, and `a / -2` becomes `a / (-1) / 2`."""
+    operator, signs = match.groups()
+    return f"{operator} ({(-1) ** signs.count('-')}) {'/' if operator == '/' else '*'}"
