@@ -7,19 +7,21 @@ theme:
 nav:
   - Tutorial: index.md
   - Fitting: fitting.md
-  - Accuracy: accuracy.md
   - Inference: inference.md
+  - Frames and pictures: frames.md
+  - Fixed effects: panels.md
+  - Rolling windows: windows.md
   - Ridge and wide data: ridge.md
   - Large batches: batches.md
-  - Scale: scale.md
-  - Limits: limits.md
-  - Frames and pictures: frames.md
-  - scikit-learn: sklearn.md
-  - lstsq: lstsq.md
+  - Groups, streams and dask: scale.md
   - JAX: jax.md
   - Back ends: backends.md
+  - lstsq: lstsq.md
+  - scikit-learn: sklearn.md
   - Coming from elsewhere: migrating.md
+  - Accuracy: accuracy.md
   - Speed: speed.md
+  - Limits: limits.md
   - How it works: internals.md
   - Reference: reference.md
 validation:

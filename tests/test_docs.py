@@ -27,15 +27,18 @@ def on_its_backend(path):
 
 
 def blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+    """Each block of Python, and the output that the page shows after it."""
+    pattern = r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?"
+    return re.findall(pattern, page.read_text(encoding="utf-8"), re.M | re.S)
 
 
 @pytest.mark.parametrize("page", [on_its_backend(page) for page in PAGES if blocks(page)])
-def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
+def test_a_page_prints_what_it_shows(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     scope = {}
-    for block in blocks(page):
-        exec(compile(block, page.name, "exec"), scope)
+    for code, shown in blocks(page):
+        exec(compile(code, page.name, "exec"), scope)
+        assert capsys.readouterr().out.split() == shown.split(), code
     assert "normeq" in scope
 
 
@@ -59,7 +62,7 @@ def test_detrending_gives_back_the_library_that_it_was_given(xp):
 @pytest.mark.essential
 def test_the_plain_fit_of_the_guide_is_a_second_reference(xp):
     scope = {}
-    exec(blocks(ROOT / "docs" / "internals.md")[0], scope)
+    exec(blocks(ROOT / "docs" / "internals.md")[0][0], scope)
     (X, y), w = problem(B), some_weights(B, N)
     fit = xp.fit(X, y, weights=w)
     found = fit.intercept, fit.coef, fit.sigma, fit.infer().stderr[..., 1:]
