@@ -4,8 +4,6 @@ import sys
 import warnings
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import statsmodels.api as sm
 
 import normeq
@@ -14,7 +12,6 @@ from .cases import SMALL, normal, with_ones
 from .timing import chosen, measure, milliseconds, parser_for, print_header, print_row, whole
 
 SAMPLE = 2_000  # A Python loop that takes minutes is timed on this many fits, and scaled up.
-COLUMNS = list("abcd")
 
 
 def compared(label, ours, peer_name, peer, floor=None, scale=1, rtol=1e-7):
@@ -85,56 +82,6 @@ def cube(rng):
     yield compared("cube with 5% gaps", ours, "`lstsq` in a loop", loop, 10)
 
 
-def table(rng):
-    import polars_ols  # noqa: F401  It adds `least_squares` to expressions.
-
-    X, y = normal(1_000_000, 4)(rng)
-    groups = rng.integers(20_000, size=len(y))
-    return X, y, groups, pl.DataFrame(X, COLUMNS).with_columns(y=y, g=groups)
-
-
-def groups(rng):
-    X, y, codes, frame = table(rng)
-    ols = pl.col("y").least_squares.ols(*COLUMNS, add_intercept=True, mode="coefficients")
-    in_pandas = frame.to_pandas()
-
-    def polars_ols():
-        return frame.group_by("g").agg(ols).sort("g").unnest("coefficients")[COLUMNS].to_numpy()
-
-    def group_by():
-        def slopes(rows):
-            return np.linalg.lstsq(with_ones(rows[COLUMNS].to_numpy()), rows["y"])[0][1:]
-
-        return np.stack(in_pandas.groupby("g").apply(slopes))
-
-    def encoded_and_fitted():
-        return whole(normeq.fit_groups(X, y, pd.factorize(codes, sort=True)[0]))[0][0]
-
-    ours = measure(lambda: whole(normeq.fit_groups(X, y, codes))[0][0])
-    yield compared("groups", ours, "polars-ols", polars_ols, 20)
-    yield compared("groups", ours, "pandas group-by", group_by)
-    ours = measure(lambda: whole(normeq.frame.fit(frame, "y ~ a + b + c + d", by="g").fit)[0][0])
-    yield compared("groups from a frame", ours, "`fit_groups` and keys", encoded_and_fitted, 0.5)
-
-
-def rolling(rng):
-    from statsmodels.regression.rolling import RollingOLS
-
-    X, y, _, frame = table(rng)
-    options = {"window_size": 250, "add_intercept": True, "mode": "coefficients"}
-    ols, part = pl.col("y").least_squares.rolling_ols(*COLUMNS, **options), 25 * SAMPLE
-
-    def polars_ols():
-        return frame.select(ols).unnest("coefficients")[COLUMNS].to_numpy()[249:]
-
-    def statsmodels():
-        return RollingOLS(y[:part], with_ones(X[:part]), 250).fit().params[249:, 1:]
-
-    ours = measure(lambda: whole(normeq.fit_rolling(X, y, 250))[0][0][249:])
-    yield compared("rolling", ours, "polars-ols", polars_ols, 2)
-    yield compared("rolling", ours, "`RollingOLS`", statsmodels, scale=len(y) / part)
-
-
 def lazy(rng):
     import dask.array as da
 
@@ -154,8 +101,6 @@ CASES = {
     "gradient": gradient,
     "inference": inference,
     "cube": cube,
-    "groups": groups,
-    "rolling": rolling,
     "dask": lazy,
 }
 

@@ -41,6 +41,10 @@ def fit(X, y, **options):
     return whole(normeq.fit(X, y, **options))
 
 
+def with_weights(X, y):
+    return fit(X, y, weights=y > -2)
+
+
 def gradient(X, y):
     import jax
 
@@ -75,6 +79,9 @@ WORKLOADS = {
     "float32, square": (in_float32(normal(4_000, 200)), fit),
     "float32 batch": (in_float32(normal(5_000, 64, 10)), fit),
     "float32 features": (relu_features(20_000, 256), functools.partial(fit, ridge=1.0)),
+    "weighted": (normal(1_000_000, 4), with_weights),
+    "HC1": (normal(1_000_000, 4), functools.partial(fit, cov="HC1")),
+    "effects": (in_groups, lambda X, y, g: fit(X, y, absorb=normeq.Effects(g, 20_000))),
     "gradient": (normal(*SMALL), gradient),
 }
 
@@ -91,6 +98,12 @@ TUNED = {
         ("operations.NumPy", "matvec inner", ["short batch", "targets"]),
         ("operations.NumPy", "deviations", ["small batch", "tall"]),
         ("operations.NumPy", "row_deviations", ["three targets"]),
+        ("operations.NumPy", "scatter", ["effects"]),
+        ("operations.NumPy", "present_rows weighted_columns", ["weighted"]),
+        ("operations.NumPy", "transformed", ["predict", "HC1"]),
+        ("kernels.NumPyKernels", "cross_products", ["tall", "tall 32"]),
+        ("kernels.NumPyKernels", "target_products", ["targets"]),
+        ("kernels.NumPyKernels", "upper_products running_sums", ["rolling"]),
         ("kernels.NumPyKernels", "inverse_cholesky", ["60 columns"]),
         ("execution.NumPyExecution", "allocate", ["short batch"]),
         ("execution.NumPyExecution", "columns_apart", ["rolling", "ill-conditioned"]),
@@ -120,6 +133,11 @@ SIZES = {
         ("numpy.operations.SMALL_MATRIX", "mid batch"),
         ("numpy.operations.MANY_FITS", "batch of 100"),
         ("numpy.operations._TINY", "24 columns"),
+        ("numpy.operations._SHORT_ROW", "weighted"),
+        ("numpy.kernels._NARROW", "tall 32"),
+        ("numpy.kernels._LITTLE", "24 columns"),
+        ("_core.data.rows._FEW_COLUMNS", "HC1"),
+        ("_core.data.window_runs._LEAST_WINDOWS", "rolling"),
         ("numpy.kernels._WHOLE_MATRIX", "300 columns"),
         ("_core.solve.elimination._PANEL", "extended"),
         ("_core.data.schedule._FEW_COLUMNS", "float32 batch"),

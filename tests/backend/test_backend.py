@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import normeq
-from normeq._backend import Backend, backend_of, tree_map
+from normeq._backend import NUMPY, Backend, backend_of, tree_map
 from normeq._backend.in_place import InPlaceExecution
 
 from ..helpers import N, assert_close, assert_same_fit, problem, some_weights
@@ -35,6 +35,11 @@ def weighted_targets(k):
     """Each target has its own weights, and so its own copy of the design."""
     x, y = normal(2, 3, 400, k), normal(2, 3, 400)
     return "cross_products", (x, y, y**2, x[..., 0, :], y[..., 0])
+
+
+def codes(*shape):
+    """Integers below 9, of which 4 is never used."""
+    return np.random.default_rng(shape).choice([0, 1, 2, 3, 5, 6, 7, 8], shape)
 
 
 def grams(*shape):
@@ -75,12 +80,67 @@ def grams(*shape):
         ),
         ("t_tail", (np.array([0.5, 2, 9]), np.array([1.0, 8, 60]))),
         ("slice_along", (normal(2, 23, 3), -2, 4, 5)),
+        *(
+            ("segment_sum", (normal(3, n), codes(*lead, n), 9))
+            for lead in [(), (3,)]
+            for n in (0, 70)
+        ),
+        *(("present_rows", (normal(2, n, 3), normal(2, n) > 0)) for n in (5, 300)),
+        *(("weighted_columns", (normal(2, 30, k), normal(2, 30))) for k in (3, 20)),
+        *(("transformed", (np.asarray(normal(30, 3), order=o), normal(3, 2))) for o in "CF"),
+        ("target_products", (normal(2, 1, 30, 3), normal(2, 70, 30), None)),
+        ("upper_products", (normal(2, 4, 5, 3), normal(4, 5, 3))),
+        *(
+            ("running_sums", (normal(2, n, 3), initial, decay))
+            for n in (1, 9, 23)
+            for initial in (None, normal(2, 3))
+            for decay in (None, np.abs(np.tanh(normal(n, 3))))
+        ),
     ],
 )
 def test_array_primitives(xp, name, args):
+    expected = primitive(GENERIC, name)(*args)  # The tuned form may overwrite its arguments.
     tuned = xp.call(primitive(backend_of(xp.asarray(0.0)), name), *args)
-    expected = primitive(GENERIC, name)(*args)
     tree_map(lambda a, b: assert_close(a, b, xp.tol / 10), tuned, expected)
+
+
+@pytest.mark.only("numpy")
+@pytest.mark.parametrize("has_small_products", [False, True])
+@pytest.mark.parametrize(("batch", "targets", "k"), [(1, 1, 5), (3, 4, 2), (2, 9, 48)])
+def test_cross_products_with_either_kind_of_blas(
+    monkeypatch, has_small_products, batch, targets, k
+):
+    where = "normeq._backend.numpy.kernels.has_small_products"
+    monkeypatch.setattr(where, lambda: has_small_products)
+    args = products(batch, targets, 900, k, weighted=False)[1]
+    found, expected = (backend.kernels.cross_products(*args) for backend in (NUMPY, GENERIC))
+    tree_map(lambda a, b: assert_close(a, b, 1e-13), found, expected)
+
+
+@pytest.mark.parametrize(
+    ("of_values", "of_codes"), [((), ()), ((3,), (1,)), ((1,), (3,)), ((3,), (3,))]
+)
+def test_gather_and_the_least_of_each_segment(xp, of_values, of_codes):
+    backend, lead = backend_of(xp.asarray(0.0)), np.broadcast_shapes(of_values, of_codes)
+    values, places = codes(*of_values, 40) * 3 - 7, codes(*of_codes, 40)[..., ::-1].copy()
+    least = host(xp.call(backend.segment_min, values, places, 9))
+    gathered = host(xp.call(backend.gather, values, places))
+    for i in np.ndindex(lead):
+        own, at = (np.broadcast_to(a, (*lead, 40))[i] for a in (values, places))
+        empty = np.iinfo(least.dtype).max
+        assert least[i].tolist() == [own[at == code].min(initial=empty) for code in range(9)]
+        assert gathered[i].tolist() == own[at].tolist()
+
+
+@pytest.mark.only("numpy")
+@pytest.mark.parametrize("targets", [(), (1,), (3,)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("options", [{}, {"ridge": 2.0}, {"fit_intercept": False, "min_obs": 5}])
+def test_one_design_is_fitted_as_any_other(monkeypatch, targets, dtype, options):
+    X, y = (a.astype(dtype) for a in problem(targets=targets))
+    light = normeq.fit(X, y, **options)
+    monkeypatch.setattr(NUMPY, "for_one_design", None)
+    assert_same_fit(light, normeq.fit(X, y, **options), 1000 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("fits", [3, 70])

@@ -52,6 +52,7 @@ def test_frames_in_any_partitions(partitions):
         "HC1",
         "HC3",
         Cluster(CODES),
+        [Cluster(CODES), Cluster(np.arange(n) // 23)],
         NeweyWest(0),
         NeweyWest(9),
         NeweyWest(3, np.arange(n) * 7 % 90 - 20),

@@ -67,6 +67,11 @@ def test_a_trend_is_that_of_statsmodels(chunks):
     [
         {},
         {"cov": normeq.Cluster(np.arange(DAYS) // 30), "infer": True},
+        {
+            "cov": [normeq.Cluster(np.arange(DAYS) // 30), normeq.Cluster(np.arange(DAYS) % 29)],
+            "infer": True,
+        },
+        {"absorb": normeq.Effects(np.arange(DAYS) % 7), "infer": True},
         {"ridge": normeq.LeaveOneOut([1, 1e4]), "min_obs": 270},
         {"positive": True, "fit_intercept": False},
         {"columns": [True, False, True]},
@@ -89,7 +94,8 @@ def test_cubes_regressed_on_a_cube_a_band_and_a_series(chunks, options):
         point = found.isel(lat=i, lon=j)
         assert point.status == fit.status
         np.testing.assert_allclose(point.estimate[-3:], fit.coef, 1e-9)
-        np.testing.assert_allclose(left[i, :, j], fit.residuals(design, series), atol=1e-9)
+        residuals = fit.residuals(design, series, absorb=options.get("absorb"))
+        np.testing.assert_allclose(left[i, :, j], residuals, atol=1e-9)
         if "stderr" in point:
             np.testing.assert_allclose(point.stderr, fit.infer().stderr, 1e-9)
 
