@@ -74,7 +74,7 @@ def test_robust_errors_from_a_second_pass(cov, closeness):
     ("batch", "weighted", "closeness"), [((), (), 1), ((2,), (3, 5), 1), ((), (), 1e-8)]
 )
 def test_targets_with_gaps_are_fitted_in_blocks(monkeypatch, cov, batch, weighted, closeness):
-    monkeypatch.setattr("normeq.dask._targets._LEAST_BYTES", 1)
+    monkeypatch.setattr("normeq._core.data.chunks._LEAST_BYTES", 1)
     rng = np.random.default_rng(0)
     X, y = problem(*batch, n=n, targets=(3, 5))
     X[..., 1] = X[..., 0] + closeness * X[..., 1]
@@ -89,7 +89,7 @@ def test_targets_with_gaps_are_fitted_in_blocks(monkeypatch, cov, batch, weighte
 
 
 def test_a_cube_with_gaps_is_never_whole_in_memory(monkeypatch):
-    monkeypatch.setattr("normeq.dask._targets._LEAST_BYTES", 1)
+    monkeypatch.setattr("normeq._core.data.chunks._LEAST_BYTES", 1)
     values = da.random.default_rng(0).normal(size=(2000, 50, 40), chunks=(2000, 5, 8))
     cube = da.where(values > 2, np.nan, values)
     tracemalloc.start()

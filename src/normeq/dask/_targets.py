@@ -12,9 +12,7 @@ import dask.array as da
 import numpy as np
 
 from .._backend import Array, Shape, T, tree_map
-
-_ROWS_PER_MOMENT = 8  # With fewer rows in a chunk, its moments would take more room than it does.
-_LEAST_BYTES = 2**24  # Smaller chunks than this are mostly overhead.
+from .._core.data.chunks import longer_chunk_bytes, rows_worth_reducing
 
 
 class TargetBlock(NamedTuple):
@@ -42,9 +40,9 @@ class TargetBlock(NamedTuple):
 
 def in_long_chunks(y: da.Array, axis: int, k: int) -> da.Array:
     """y in chunks of about the size that it has, but with enough rows to be worth reducing."""
-    rows = max(_ROWS_PER_MOMENT * (k + 2) ** 2, *y.chunks[axis])
+    rows = max(rows_worth_reducing(k), *y.chunks[axis])
     wanted = y.chunks[axis] if rows in y.chunks[axis] else rows
-    limit = max(y.itemsize * math.prod(y.chunksize), _LEAST_BYTES)
+    limit = longer_chunk_bytes(y.itemsize * math.prod(y.chunksize))
     chunks = (*[-1] * axis, wanted, *["auto"] * (y.ndim - axis - 1))
     return y.rechunk(chunks, block_size_limit=limit, method="tasks")
 

@@ -14,11 +14,10 @@ import numpy as np
 from dask.graph_manipulation import bind
 
 from .._backend import Array
+from .._core.data.chunks import longer_chunk_bytes, rows_worth_reducing
 from ._blocks import Job
 from ._cubes import Cubes
 
-_ROWS_PER_MOMENT = 8  # With fewer rows in a chunk, its moments would take more room than it does.
-_LEAST_BYTES = 2**24  # Smaller chunks than this are mostly overhead.
 _FAN_IN = 4
 
 
@@ -108,15 +107,12 @@ def _chunks(cubes: Cubes, job: Job) -> tuple[tuple[int, ...], ...]:
         next((a.chunks[i] for a in lazy if a.shape[i] == n), (n,)) for i, n in enumerate(shape)
     ]
     model, k = job.options.model, cubes.x.shape[-1]
-    needs_rows = model.cov != "classical" or model.chooses_ridge or job.options.columns is not None
-    rows = (
-        shape[0]
-        if needs_rows or job.options.absorb
-        else min(_ROWS_PER_MOMENT * (k + 2) ** 2, shape[0])
-    )
+    has_second_pass = model.cov != "classical" or model.chooses_ridge
+    needs_rows = has_second_pass or job.options.absorb or job.options.columns is not None
+    rows = shape[0] if needs_rows else min(rows_worth_reducing(k), shape[0])
     if max(chunks[0]) >= rows or not math.prod(shape):
         return tuple(chunks)
-    limit = max(8 * math.prod(map(max, chunks)), _LEAST_BYTES)
+    limit = longer_chunk_bytes(8 * math.prod(map(max, chunks)))
     wanted = (rows, *["auto"] * (len(shape) - 1))
     return da.core.normalize_chunks(wanted, shape, limit, np.dtype(float), tuple(chunks))
 
