@@ -130,6 +130,47 @@ def test_a_lag_forecasts_from_earlier_dates_and_past_the_last(convert, lag):
             np.testing.assert_allclose(found[i], expected, 1e-10)
 
 
+@LIBRARIES
+@pytest.mark.parametrize("lag", [0, 1])
+def test_dates_with_a_zone_are_not_compared_with_those_without(convert, lag):
+    naive = panel()
+    zoned = naive.assign(day=naive.day.dt.tz_localize("Asia/Tokyo"))
+    for old, new in [(naive, zoned), (zoned, naive)]:
+        model = normeq.frame.fit(convert(old), "y ~ x", order_by="day", window=20)
+        with pytest.raises(TypeError, match="time zone"):
+            model.predict(convert(new), lag=lag)
+
+
+@pytest.mark.parametrize(
+    ("times", "coarse"),
+    [
+        (2000 + np.arange(60) / 12, np.float32),
+        (
+            np.datetime64("2020-01-01", "ns") + np.arange(60) * np.timedelta64(1_500_001, "us"),
+            "M8[s]",
+        ),
+    ],
+)
+def test_a_lag_does_not_see_its_own_row_at_a_rounded_time(times, coarse):
+    frames = [panel(60).assign(t=t) for t in (times, times.astype(coarse))]
+    for old, new in (frames, frames[::-1]):
+        model = normeq.frame.fit(old, "y ~ x", order_by="t", window=9)
+        expected = normeq.fit_rolling(old.x, old.y, 9).predict(old.x, lag=1)
+        assert_close(model.predict(new, lag=1).to_numpy(), expected, 1e-11)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_row_alone_in_its_level_gives_no_factor_its_base(weights):
+    data = panel().assign(w=lambda d: np.exp(d.z))
+    data.loc[0, ["firm", "size"]] = "alone", "huge"
+    model = normeq.frame.fit(data, "y ~ x + size | firm", weights=weights)
+    w = 1 if weights is None else data.w[1:]
+    theirs = smf.wls("y ~ x + size + firm", data[1:], weights=w).fit()
+    assert model.terms == ["x", "size[T.mid]", "size[T.small]"]
+    assert_close(model.fit.coef, theirs.params[model.terms].to_numpy(), 1e-11)
+    assert np.flatnonzero(model.residuals(data).isna()).tolist() == [0]
+
+
 def test_without_an_order_a_lag_counts_the_rows_of_a_group():
     data = panel()
     model = normeq.frame.fit(data, "y ~ x", by="firm", window=10)
@@ -155,6 +196,10 @@ def test_without_an_order_a_lag_counts_the_rows_of_a_group():
         ("x = -1, z = -x + 2", "x + 1 = 0, z + x = 2"),
         ("-x / -2 * 3 - -z = +1e-1 * - -2", "1.5 * x + z = 0.2"),
         ("2 * -(x + z) = -3", "x + z = 1.5"),
+        ("x = z = 1", "x = 1, z = 1"),
+        ("x = 0 = z, Intercept", "x = 0, z = 0, Intercept = 0"),
+        ("size = x = 0", "size[T.mid] = 0, size[T.small] = 0, x = 0"),
+        ("np.exp( z ) = 2", "np.exp(z) = 2"),
         ("size", "size[T.mid] = 0, size[T.small] = 0"),
         ("x:size, `z`", "x:size[T.mid] = 0, x:size[T.small] = 0, z = 0"),
         ("size[T.mid] - size[T.small]", "size[T.mid] = size[T.small]"),

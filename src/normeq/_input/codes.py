@@ -102,7 +102,7 @@ def with_levels(
         codes = _along_rows(xp, rows, "absorb", read_codes(xp, "absorb", effects.codes, X, rows.x))
         counts.append(_level_count(effects, rows.n) if fitted is None else fitted[i])
         if fitted is None:
-            rows = _within_range(xp, rows, "absorb", codes, counts[-1])
+            rows = _within_range(xp, rows, "absorb", codes, effects.n_levels)
             codes = xp.clip(codes, 0, counts[-1] - 1) if rows.is_weighted else codes
         levels.append(codes)
     order = sorted(range(len(sets)), key=lambda i: -counts[i])

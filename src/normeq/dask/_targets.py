@@ -42,7 +42,7 @@ def in_long_chunks(y: da.Array, axis: int, k: int) -> da.Array:
     """y in chunks of about the size that it has, but with enough rows to be worth reducing."""
     rows = max(rows_worth_reducing(k), *y.chunks[axis])
     wanted = y.chunks[axis] if rows in y.chunks[axis] else rows
-    limit = longer_chunk_bytes(y.itemsize * math.prod(y.chunksize))
+    limit = longer_chunk_bytes(y.itemsize * int(math.prod(y.chunksize)))
     chunks = (*[-1] * axis, wanted, *["auto"] * (y.ndim - axis - 1))
     return y.rechunk(chunks, block_size_limit=limit, method="tasks")
 

@@ -10,6 +10,8 @@ from .._api.fit import grouped_fit, plain_fit
 from .._api.types import Duration
 from .._backend import NUMPY, Array, replace
 from .._core.inference.estimable import with_only_estimable_terms
+from .._core.models.effects.dummies import Dummies
+from .._core.models.effects.levels import without_singletons
 from .._input.arrays import Operand
 from .._input.codes import check_periods, read_codes
 from .._input.covariance import NeweyWest, keyed, keys_of
@@ -78,11 +80,11 @@ def fit(
     roles = Roles(response, predictors, isinstance(y, list), weights, by, is_rolling, order_by)
     check_order(table, order_by)
 
-    rows = _encode(table, roles, others, checked.missing)
+    groups, effects = Keys(table, by), [Keys(table, names) for names in sets]
+    rows = _encode(table, roles, others, effects, checked.missing)
     roles = roles._replace(has_targets=roles.has_targets or rows.Y.shape[1] > 1)
     X = Operand(rows.X, None, predictors.storage(table))
     Y = Operand(rows.Y if roles.has_targets else rows.Y[:, 0], None, response.storage(table))
-    groups, effects = Keys(table, by), [Keys(table, names) for names in sets]
     if isinstance(checked.ridge, PerFit):
         _check_per_fit(checked.ridge, (groups.count,) * bool(by) + Y.values.shape[1:], is_rolling)
     levels = [Effects(each.codes, each.count) for each in effects]
@@ -134,7 +136,9 @@ class _Encoded(NamedTuple):
     n_dropped: int
 
 
-def _encode(table: Columns, roles: Roles, others: list[Hashable], missing: str) -> _Encoded:
+def _encode(
+    table: Columns, roles: Roles, others: list[Hashable], effects: list[Keys], missing: str
+) -> _Encoded:
     """Evaluate both sides, find the rows that count, and learn each factor's levels from those."""
     sides = predictors, response = roles.predictors, roles.response
     x_values, y_values = (side.evaluate(roles.timeline(table)) for side in sides)
@@ -156,11 +160,22 @@ def _encode(table: Columns, roles: Roles, others: list[Hashable], missing: str) 
             f'Row {np.argmax(has_gap)} has a null or NaN, and missing="propagate" keeps it. '
             "Leave that option out to drop such rows."
         )
-    counts = w.astype(bool, copy=False)
-    predictors.learn(x_values, counts[:, None] & has_y, table)
+    is_fitted = w.astype(bool, copy=False)[:, None] & has_y
+    has_factors = any(isinstance(value.data, Categories) for value in x_values.values())
+    if effects and has_factors and (is_left := _without_singletons(effects, is_fitted)).any():
+        is_fitted, w = is_left, w * (is_left.any(axis=1) | (w < 0))  # A bad weight stays bad.
+    counts = is_fitted.any(axis=1)
+    predictors.learn(x_values, is_fitted, table)
     has_gaps = Y.shape[1] > 1 and not has_y[counts].all()
     dropped = table.length - int(np.count_nonzero(is_complete))
     return _Encoded(predictors.encode(x_values, counts), Y, w, x_values, has_gaps, dropped)
+
+
+def _without_singletons(effects: list[Keys], is_fitted: Array) -> Array:
+    """The rows that the fit will keep for each response. Only these may give a factor its base."""
+    codes = tuple(np.maximum(keys.codes, 0)[None] for keys in effects)
+    dummies = Dummies(codes, None, tuple(keys.count for keys in effects))
+    return without_singletons(NUMPY, dummies, is_fitted.T).T
 
 
 def _read_options(options: dict[str, Any]) -> Options:

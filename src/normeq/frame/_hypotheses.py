@@ -1,7 +1,7 @@
 """Hypotheses that name terms, as contrasts and their values."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from formulaic.errors import FormulaicError
@@ -14,43 +14,35 @@ _MARK = re.compile(r"__name(\d+)__")
 _EXPONENT = re.compile(r"(?<![\w.])(\d+\.?\d*|\.\d+)[eE][-+]?\d+")  # Formulaic cannot read these.
 _SIGNED = re.compile(r"([-+*/=])((?:\s*[-+])+)")  # Nor a sign that follows an operator.
 _UNREADABLE = FormulaicError, ArithmeticError, LookupError, RuntimeError, SyntaxError, ValueError
+_TOKEN = re.compile(r"\[.*\]|`.*`|'.*'|\w+|\S")  # Within a level or a string, spaces count.
 _WORD = re.compile(r"(?<![\w.])[^\W\d][\w.]*")
 
 
 def read_hypothesis(
     hypothesis: str | Sequence[str], terms: list[str], wholes: dict[str, list[int]]
 ) -> tuple[Array, Array]:
-    """The contrasts `(r, p)` and their values. `wholes` has the columns of each factor or term.
-
-    Formulaic would take the name of a term apart, so it is given plain ones.
-    """
+    """The contrasts `(r, p)` and their values. `wholes` has the columns of each factor or term."""
     parts = [hypothesis] if isinstance(hypothesis, str) else hypothesis
     if not isinstance(parts, Sequence) or not all(isinstance(part, str) for part in parts):
         raise TypeError('Give the hypothesis as text, such as "a = 0, b = c".')
     columns = wholes | {name: [j] for j, name in enumerate(terms)}
     names = list(columns)
-    spellings = {f"`{name}`": i for i, name in enumerate(names)}
-    spellings |= {name: i for i, name in enumerate(names) if not re.fullmatch(r"[\d.]*", name)}
-    choices = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)"
-    named = re.compile(rf"(?<![\w.])(?:{choices})(?![\w.])")
-    marked = named.sub(lambda match: f"__name{spellings[match[0]]}__", ",".join(parts))
-    marked = _EXPONENT.sub(lambda match: np.format_float_positional(float(match[0])), marked)
-    for word in _WORD.findall(marked):
-        if not _MARK.fullmatch(word):
-            raise ValueError(f"The model has no term {word!r}.{nearest(word, names)}")
 
     contrasts, values = [], []
-    for part in marked.split(","):
-        used = list(dict.fromkeys(match[0] for match in _MARK.finditer(part)))
+    for equation in _equations(_marked(",".join(parts), names)):
+        used = list(dict.fromkeys(match[0] for match in _MARK.finditer(equation)))
         own = [columns[names[int(mark[6:-2])]] for mark in used]
-        text = _MARK.sub(lambda match: names[int(match[1])], part).strip()
-        if not used or (len(used) > 1 and any(len(each) != 1 for each in own)):
+        text = _MARK.sub(lambda match: names[int(match[1])], equation).strip()
+        if not used:
+            raise ValueError(f'{text!r} must name some terms, as "a = 2 * b" does.')
+        if len(used) > 1 and any(len(each) != 1 for each in own):
             raise ValueError(
-                f"{text!r} must name some terms. A factor, which has several, must stand alone."
+                f"{text!r} has a factor or another term of several columns, which must stand "
+                "alone. Name its columns instead."
             )
         try:
             with np.errstate(all="raise"):
-                found = LinearConstraints.from_spec(_SIGNED.sub(_sign_as_factor, part), used)
+                found = LinearConstraints.from_spec(_SIGNED.sub(_sign_as_factor, equation), used)
         except _UNREADABLE as error:
             raise ValueError(f'{text!r} is not a linear equation, as "a = 2 * b" is.') from error
         for chosen in zip(*own, strict=True):
@@ -59,6 +51,34 @@ def read_hypothesis(
     if not contrasts:
         raise ValueError(f"{hypothesis!r} names a factor that has no columns.")
     return np.array(contrasts), np.array(values, float)
+
+
+def _marked(text: str, names: list[str]) -> str:
+    """The text with a plain mark for each name, which formulaic would take apart."""
+    spellings = [(re.escape(f"`{name}`"), i) for i, name in enumerate(names)]
+    for i, name in sorted(enumerate(names), key=lambda pair: -len(pair[1])):
+        if not re.fullmatch(r"[\d.]*", name):
+            spellings.append((re.escape(name), i))
+        if "(" in name:  # Formulaic has respaced this Python code.
+            spellings.append((r"\s*".join(map(re.escape, _TOKEN.findall(name))), i))
+    choices = "|".join(f"({pattern})" for pattern, _ in spellings) or "(?!)"
+    marked = re.sub(
+        rf"(?<![\w.])(?:{choices})(?![\w.])",
+        lambda match: f"__name{spellings[(match.lastindex or 0) - 1][1]}__",
+        text,
+    )
+    marked = _EXPONENT.sub(lambda match: np.format_float_positional(float(match[0])), marked)
+    for word in _WORD.findall(marked):
+        if not _MARK.fullmatch(word):
+            raise ValueError(f"The model has no term {word!r}.{nearest(word, names)}")
+    return marked
+
+
+def _equations(text: str) -> Iterator[str]:
+    """Each equation by itself. `a = b = 0` is two, which formulaic would add up to one."""
+    for part in text.split(","):
+        *sides, last = part.split("=")
+        yield from (f"{side}={last}" for side in sides) if sides else [last]
 
 
 def _sign_as_factor(match: re.Match[str]) -> str:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -20,8 +21,11 @@ class Keys:
         known = data.complete(names)
         codes = np.zeros(np.count_nonzero(known), int)
         self._steps: list[tuple[pd.Index, pd.Index]] = []  # A column's values; the codes so far.
+        self._has_zone = {name: _has_zone(data, name) for name in names}
+        self._types: list[np.dtype[Any]] = []
         for name in names:
             column, values = data.distinct(name, known)
+            self._types.append(values.dtype)
             check_labels(name, values if values.dtype.kind in "OUT" else ())
             if self._steps:  # Numbering the combinations anew keeps the codes from overflowing.
                 codes, pairs = factorised(codes * len(values) + column)
@@ -47,7 +51,7 @@ class Keys:
 
     def match(self, data: Columns, kind: str | None) -> Array:
         """The codes of another frame's rows. One that is new raises as a `kind`, or else is -1."""
-        known = data.complete(self.names)
+        known = self._known(data)
         codes = np.zeros(np.count_nonzero(known), int)
         for name, (values, pairs) in zip(self.names, self._steps, strict=True):
             places, distinct = data.distinct(name, known)
@@ -63,11 +67,30 @@ class Keys:
 
     def count_before(self, data: Columns) -> Array:
         """How many values of the one column are less than each row's; -1 for a null."""
-        (name,), known = self.names, data.complete(self.names)
+        (name,), known = self.names, self._known(data)
+        fitted, new = self._steps[0][0], data.values(name, known)
+        # Compare in the coarser type, or else a row could seem later than its own rounded time.
+        if (own := self._types[0]).kind == new.dtype.kind and own.kind in "fMm":
+            coarser = own if np.can_cast(own, new.dtype) else new.dtype
+            fitted, new = pd.Index(fitted.to_numpy().astype(coarser)), new.astype(coarser)
         try:
-            return spread(self._steps[0][0].searchsorted(data.values(name, known)), known)
+            return spread(fitted.searchsorted(new), known)
         except TypeError:
             raise TypeError(f"Column {name!r} does not hold what it held in the fit.") from None
+
+    def _known(self, data: Columns) -> Array:
+        """Which rows of another frame have all the keys. Its dates must be comparable with ours."""
+        for name, has_zone in self._has_zone.items():
+            if _has_zone(data, name) != has_zone and data.complete([name]).any():
+                raise TypeError(
+                    f"Column {name!r} had {'a' if has_zone else 'no'} time zone in the fit, so it "
+                    f"must have {'one' if has_zone else 'none'} now."
+                )
+        return data.complete(self.names)
+
+
+def _has_zone(data: Columns, name: Hashable) -> bool:
+    return getattr(data.series(name).dtype, "time_zone", None) is not None
 
 
 def ranks(data: Columns, order_by: Hashable) -> Array:
@@ -82,6 +105,6 @@ def check_order(data: Columns, order_by: Hashable) -> None:
     """Refuse a column whose order may not be that of time."""
     if order_by is not None and data.series(order_by).dtype in (nw.String, nw.Categorical, nw.Enum):
         raise TypeError(
-            f"order_by column {order_by!r} holds text, which may not sort in order of time. "
-            "Parse it to dates or numbers."
+            f"order_by column {order_by!r} holds text or categories, which may not sort in order "
+            "of time. Parse it to dates or numbers."
         )
