@@ -9,6 +9,7 @@ Nothing in that cancels if the old origin is near the mean, where s is 0 but for
 """
 
 import functools
+import operator
 from typing import Any
 
 from ..._backend import Array, Backend, record, tree_map
@@ -81,7 +82,8 @@ def unpacked(xp: Backend, a: PackedSums) -> tuple[Real, ...]:
     (design, targets), k = a.sums, a.origin[0].shape[-2]
     xx = tree_map(lambda part: square(xp, by_window(xp)(part)[..., k + 1 :], k), design)
     design, targets = tree_map(by_window(xp), (design, targets))
-    of_x = design[..., 0], design[..., 1 : k + 1], xx
+    weight = tree_map(operator.pos, design[..., 0])  # A copy, as it outlives the rest.
+    of_x = weight, design[..., 1 : k + 1], xx
     return *of_x, targets[..., 0], targets[..., 1 : k + 1], targets[..., k + 1]
 
 

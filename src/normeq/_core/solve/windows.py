@@ -19,7 +19,7 @@ from ..data.window_rows import WindowRows
 from ..moments.merge import rescaled
 from ..moments.sums import Units, centred
 from ..moments.windows import Windows, in_precision, window_sums, windows_of
-from .normal_equations import solve_moments, solve_sums
+from .normal_equations import solve_moments
 from .solution import LinearModel, Solution, packed
 from .solver import ignoring_old, improve, is_inaccurate, solve_most_accurately
 
@@ -49,8 +49,9 @@ def _by_running_sums(xp: Backend, windows: Windows, model: LinearModel, ridge: A
 def _in_working_precision(
     xp: Backend, windows: Windows, model: LinearModel, ridge: Any
 ) -> Solution:
-    s = on_small_matrices(xp, windows, solve_sums, window_sums(xp, windows), model, ridge)
-    return packed(xp, s, model)
+    # In two steps, so that the sums are freed before the solver needs its memory.
+    moments = on_small_matrices(xp, windows, centred, window_sums(xp, windows))
+    return packed(xp, on_small_matrices(xp, windows, solve_moments, moments, model, ridge), model)
 
 
 @tile_by_tile(DOUBLE_DOUBLE_COPIES)
