@@ -119,6 +119,7 @@ TUNED = {
     ],
     "torch": [
         ("Torch", "matvec inner", ["small batch", "short batch"]),
+        ("Torch", "take", ["rolling"]),
         ("TorchKernels", "cross_products", ["small batch", "tall"]),
         ("TorchKernels", "inverse_cholesky", ["60 columns"]),
     ],

@@ -104,6 +104,13 @@ def test_array_primitives(xp, name, args):
     tree_map(lambda a, b: assert_close(a, b, xp.tol / 10), tuned, expected)
 
 
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_take(xp, axis):
+    values, places = xp.asarray(normal(9, 12)), np.array([3, 0, -1, 3])
+    found = backend_of(values).take(values, xp.asarray(places), axis=axis)
+    assert_close(found, host(values).take(places, axis), 0)
+
+
 @pytest.mark.only("numpy")
 @pytest.mark.parametrize("has_small_products", [False, True])
 @pytest.mark.parametrize(("batch", "targets", "k"), [(1, 1, 5), (3, 4, 2), (2, 9, 48)])

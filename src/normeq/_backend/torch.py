@@ -43,6 +43,13 @@ class Torch(Backend):
 
         return _SymmetricSolve.apply(on_arrays(times), on_arrays(solve), b, *leaves(a))
 
+    def take(self, a: Array, indices: Array, *, axis: int | None = None) -> Array:
+        if a.ndim == 1 or axis not in (-1, a.ndim - 1):
+            return self.namespace.take(a, indices, axis=axis)
+        # Along the last axis, `index_select` copies one number at a time on one thread.
+        indices = torch.where(indices < 0, indices + a.shape[-1], indices).long()
+        return a.gather(-1, indices.expand(*a.shape[:-1], -1))
+
     def scatter(self, name: str, array: Array, places: Array, values: Array) -> Array:
         if name == "add":
             return array.index_add(0, places, values)
