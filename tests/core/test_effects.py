@@ -105,6 +105,19 @@ def test_hard_columns_keep_the_promise(hardness):
     np.testing.assert_allclose(fit.infer().stderr, stderr, rtol=1e-9)
 
 
+@pytest.mark.parametrize("weight", [1e-10, 1e-18, 1e-26, 1e-34, 1e-100])
+def test_a_link_of_almost_no_weight_is_fitted_exactly_or_flagged(weight):
+    """The first row alone joins two panels, so the slopes are those of the other rows."""
+    (X, y), w = problem(n=n), np.r_[weight, np.ones(n - 1)]
+    year = np.r_[5, (YEAR + 4 * (FIRM >= 6))[1:]]
+    X[0], y[0] = X[0] / weight**0.5, y[0] / weight**0.5
+    with warnings.catch_warnings(action="ignore"):
+        fit = normeq.fit(X, y, weights=w, absorb=[Effects(FIRM), Effects(year)])
+    expected = np.linalg.lstsq(np.c_[np.ones(n), with_dummies(X, FIRM, year)][1:], y[1:])[0][-2:]
+    if weight > 1e-14 or fit.status != Status.INACCURATE:
+        assert_close(fit.check().coef, expected, 1e-11)
+
+
 def test_a_column_that_the_effects_explain_is_aliased(xp):
     X, y = problem(n=n)
     age = 0.1 * (2000 + YEAR - np.sqrt(FIRM))

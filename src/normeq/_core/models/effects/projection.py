@@ -83,10 +83,10 @@ def project(
     zero = xp.zeros_like(goal)
     effects = zero[..., None] + xp.zeros_like(weight) if start is None else start
     least = zero + 1
-    if d.w is not None and d.counts[1:] and not isinstance(v, DoubleDouble):
-        # A link that is this light may not show in a residual of working precision.
-        is_light = (d.w > 0) & (d.w < epsilon(xp, weight))
-        least = xp.where(xp.any(is_light, axis=-1), 1 / epsilon(xp, weight), least)
+    if d.w is not None and d.counts[1:]:
+        # A link that is lighter than eps may not show in the search, so suppose there is one.
+        eps, lightest = epsilon(xp, weight), xp.min(xp.where(d.w > 0, d.w, 1.0), axis=-1)
+        least = xp.where(lightest < eps, 1 / xp.clip(lightest, min=eps**4), least)
     state = v if start is None else without(v, start), effects, zero + math.inf, zero, least
     return until_done(xp, step, Projection(*state, _not_done(xp, goal)), _MOST_SOLVES)
 

@@ -144,15 +144,15 @@ def _projected(
     v = columns - mean[..., None]
     size, spread = _size_and_spread(xp, d, total, v)
     if start is None:
-        goal = 16 * eps * size * xp.sqrt(total)
-    else:
+        goal = allowed = 16 * eps * size * xp.sqrt(total)
+    else:  # The goal leaves the promised digits even to residuals that are only the rounding of y.
         v, start = two_sum(columns, -mean[..., None]), start / unit[..., None]
-        goal = eps**1.35 * size * xp.sqrt(total)
+        goal, allowed = (eps**power * size * xp.sqrt(total) for power in (1.7, 1.35))
     p = project(xp, d, weight, v, start, goal)
     error = (p.error + eps * p.rounding) / xp.sqrt(total) + eps * size
     effects = ColumnEffects(mean * unit, spread * unit, p.effects * unit[..., None])
     v = tree_map(lambda a: a * unit[..., None], p.within)
-    return v, effects, error * unit, ~(p.error > goal)
+    return v, effects, error * unit, ~(p.error > allowed)
 
 
 def smooth_within(
