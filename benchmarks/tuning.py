@@ -102,7 +102,6 @@ TUNED = {
         ("operations.NumPy", "present_rows weighted_columns", ["weighted"]),
         ("operations.NumPy", "transformed", ["predict", "HC1"]),
         ("kernels.NumPyKernels", "cross_products", ["tall", "tall 32"]),
-        ("kernels.NumPyKernels", "target_products", ["targets"]),
         ("kernels.NumPyKernels", "upper_products running_sums", ["rolling"]),
         ("kernels.NumPyKernels", "inverse_cholesky", ["60 columns"]),
         ("execution.NumPyExecution", "allocate", ["short batch"]),

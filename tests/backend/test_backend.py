@@ -88,7 +88,6 @@ def grams(*shape):
         *(("present_rows", (normal(2, n, 3), normal(2, n) > 0)) for n in (5, 300)),
         *(("weighted_columns", (normal(2, 30, k), normal(2, 30))) for k in (3, 20)),
         *(("transformed", (np.asarray(normal(30, 3), order=o), normal(3, 2))) for o in "CF"),
-        ("target_products", (normal(2, 1, 30, 3), normal(2, 70, 30), None)),
         ("upper_products", (normal(2, 4, 5, 3), normal(4, 5, 3))),
         *(
             ("running_sums", (normal(2, n, 3), initial, decay))

@@ -54,13 +54,6 @@ class NumPyKernels(Kernels):
         weight, v_sum = np.full(fits, n, x.dtype), v @ np.ones(n, x.dtype)
         return weight, of_z[..., :1, :], gram, v_sum, of_z[..., 1:, :], np.vecdot(v, v)
 
-    def target_products(self, z: Array, v: Array, w: Array | None) -> tuple[Array, ...]:
-        if w is not None or z.shape[-3:-2] != (1,) or v.shape[-2] <= _NARROW + z.shape[-1]:
-            return super().target_products(z, v, w)
-        # Beside many targets, a column of ones costs nothing, and saves a pass over them.
-        sums = self.xp.matvec(np.concat([z, np.ones((*z.shape[:-1], 1), z.dtype)], axis=-1).mT, v)
-        return sums[..., -1], sums[..., :-1], self.xp.inner(v, v)
-
     def upper_products(self, a: Any, b: Any) -> Any:
         if not isinstance(a, np.ndarray):
             return super().upper_products(a, b)
