@@ -93,9 +93,9 @@ def with_key(xp: Backend, rows: Rows, cov: Any, X: Any) -> Rows:
 def with_levels(
     xp: Backend, rows: Rows, sets: Sequence[Effects], X: Any, fitted: Sequence[int] | None = None
 ) -> Rows:
-    """The rows with their levels, in the set that has the most first.
+    """The rows with their level in each set of effects. The set with the most levels is first.
 
-    New rows are given the number of levels that each set was `fitted` with, and may have others.
+    For new rows, `fitted` has each set's number of levels in the fit. Their codes may exceed it.
     """
     levels, counts = [], []
     for i, effects in enumerate(sets):

@@ -14,7 +14,8 @@ class Cluster:
     """Errors that may be correlated within clusters of rows.
 
     The covariance has the factor `G/(G-1) * (n-1)/(n-rank)`, and tests have `G - 1` degrees of
-    freedom, where G counts the clusters that have a row present. A list of two clusters both ways.
+    freedom, where G counts the clusters that have a row present. For two-way clusters, pass a
+    list of two of these.
 
     Attributes:
         codes: Each row's cluster, as integers from 0: `(n,)` or `(*batch, n)`.
@@ -53,7 +54,7 @@ Covariance: TypeAlias = (
 
 
 def keys_of(cov: Any) -> list[Any]:
-    """The rows' clusters in each way, or their periods."""
+    """The codes of each set of clusters, or the rows' periods."""
     if isinstance(cov, NeweyWest):
         return [] if cov.time is None else [cov.time]
     return [] if isinstance(cov, str) else [one.codes for one in clusters_of(cov)]

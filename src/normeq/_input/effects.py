@@ -1,4 +1,4 @@
-"""`Effects`, the choice for `absorb`, and the reading of its codes."""
+"""`Effects`, the argument of `absorb`. Its codes are read in `codes.py`."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias

@@ -40,9 +40,7 @@ class Options(NamedTuple):
     cov: Covariance
     columns: Any = None
     absorb: tuple[Effects, ...] = ()
-    has_gaps: bool = (
-        True  # False if no row that has a weight holds NaN, so that none need be sought.
-    )
+    has_gaps: bool = True  # False if it is known that no row with a weight holds NaN.
     checks_time: bool = True  # False for a part of an input whose times were checked as a whole.
 
 
@@ -73,7 +71,7 @@ def read_options(
             raise TypeError(f"{name} must be True or False, not {value!r}.")
     if rank_tol is not None and not 0 <= plain_number("rank_tol", rank_tol) < 1:
         raise ValueError(f"rank_tol is a share of a column's norm, from 0 up to 1, not {rank_tol}.")
-    cov = _single(cov)
+    cov = _read_cluster_list(cov)
     model = LinearModel(
         has_intercept=bool(fit_intercept),
         rank_tol=float(rank_tol or 0),
@@ -161,7 +159,7 @@ def plain_number(name: str, value: Any) -> float:
     return float(value)
 
 
-def _single(cov: Any) -> Any:
+def _read_cluster_list(cov: Any) -> Any:
     """The covariance, where a list of clusters becomes its one entry, or a pair."""
     if not isinstance(cov, (list, tuple)):
         return cov

@@ -81,12 +81,10 @@ def read_data(
     `has_dual` says that the fit can take any number of columns, if it has few enough rows.
     """
     drop = missing == "drop"
-    has_extras = drop or not (weights is fitted is columns is None)
+    has_extras = drop or weights is not None or fitted is not None or columns is not None
     if not has_extras and (ridge is None or type(ridge) is float) and _is_plain_table(X, y):
-        error, rows = (
-            rounding_of(NUMPY, X.dtype),
-            Rows(X, y if y.ndim > 1 else y[:, None], None, X.dtype.type),
-        )
+        rows = Rows(X, y if y.ndim > 1 else y[:, None], None, X.dtype.type)
+        error = rounding_of(NUMPY, X.dtype)
         per_fit = PerFitOptions(None if ridge is None else Ridge(np.asarray(ridge), None))
         return Data(NUMPY, rows, y.shape[1:], None, per_fit, error, error)
     like = () if fitted is None else (fitted.like,)
@@ -134,7 +132,8 @@ def _is_plain_table(X: Any, y: Any) -> bool:
     """Whether X and y need no conversion. To find that out in general is much of a small fit."""
     if not (type(X) is type(y) is np.ndarray and X.ndim == 2 and 0 < y.ndim <= 2):
         return False
-    return X.dtype is y.dtype in _FLOATS and len(X) == len(y) and X.shape[1] <= MAX_COLUMNS
+    has_one_float_type = X.dtype is y.dtype and X.dtype in _FLOATS
+    return has_one_float_type and len(X) == len(y) and X.shape[1] <= MAX_COLUMNS
 
 
 def read_new_rows(X: Any, fitted: Expected) -> tuple[Backend, Rows, PerColumn]:

@@ -27,7 +27,7 @@ class Timing(NamedTuple):
     window: Any  # With None, it expands.
     halflife: Any = None
     time: Any = None  # Sorted within each series. With None, ages are in rows.
-    series: Array | None = None  # Where several lie end to end: the first row of each row's.
+    series: Array | None = None  # If several series lie end to end: where each row's starts.
 
 
 def is_duration(value: Any) -> bool:
@@ -36,7 +36,7 @@ def is_duration(value: Any) -> bool:
 
 
 def read_spans(xp: Backend, timing: Timing, X: Any, rows: Rows) -> tuple[Spans, Array | None]:
-    """The rows of each window; and if they have times, the number of each one's among those."""
+    """The rows of each window; and with times, each row's rank among the distinct ones."""
     if timing.window is not None and timing.halflife is not None:
         raise ValueError("Give a window or a halflife, not both. For a halflife, window is None.")
     if not rows.n:
@@ -77,7 +77,7 @@ def _in_rows(xp: Backend, rows: Array, timing: Timing, most: int) -> Spans:
 
 
 def _in_time(xp: Backend, time: Array, window: Any, series: Any, most: int) -> tuple[Spans, Array]:
-    """The rows with `time[i] - window < time <= time[i]`, and the number of each one's time."""
+    """The rows with `time[i] - window < time <= time[i]`, and each time's dense rank."""
     integer, rows = xp.default_dtype("integral", time), xp.indices(time.shape[0], time)
     if window is None:
         before = None

@@ -15,7 +15,7 @@ class Layout:
     columns: tuple[str, ...] | None = static()
     target_names: tuple[str, ...] | None = static(default=None)  # Of a frame y, in its order.
     has_weights: bool = static(default=False)  # Other than a mask.
-    periods: Array | None = None  # Of windows with times: the number of each one's among those.
+    periods: Array | None = None  # For windows with times: each row's rank among distinct times.
 
 
 @record

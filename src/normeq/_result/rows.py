@@ -43,14 +43,14 @@ def _can_predict(xp: Backend, fit: FittedModel, block: Block) -> Results:
     return (prediction.can_predict(xp, fit.solution, fit.model, block.x),)
 
 
-PREDICT = RowFormula(_predict, needs_matrices=False, is_level=True)
+PREDICT = RowFormula(_predict, needs_matrices=False, predicts_y=True)
 RESIDUALS = RowFormula(_residuals, needs_matrices=False)
 CAN_PREDICT = RowFormula(_can_predict, needs_matrices=False)
 INFLUENCE = RowFormula(influence, needs_matrices=True)
 
 
 class Pairing(NamedTuple):
-    """What new rows say of the fit, or of the effects, that each belongs to."""
+    """The arguments that pair each new row with its group, its levels or an earlier window."""
 
     groups: Any = None
     absorb: Any = None

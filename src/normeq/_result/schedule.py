@@ -46,7 +46,7 @@ class RowFormula:
     needs_matrices: bool = static()
     """Whether it reads more of the fit than the lines and what they can predict."""
     args: tuple[Any, ...] = ()
-    is_level: bool = static(default=False)
+    predicts_y: bool = static(default=False)
     """Whether its results are values of y, to which any absorbed effects are added back."""
 
 
@@ -82,16 +82,7 @@ def _tiled(
         return formula(xp, fit.unpacked(xp), *args)
 
     def run(xp: Backend, fit: FittedModel, *args: Any) -> Any:
-        s, most = fit.solution, xp.tuning.solved_elements / 8
-        shape = s.status.shape
-        if shape and reads_matrices:
-            most = max(
-                4
-                * most
-                / (s.coef.shape[-1] + 1)
-                / (1 + (s.coef.shape[-1] + 1) / sharing(s, (1,) * len(shape))),
-                2,
-            )
+        shape, most = fit.solution.status.shape, _fits_at_once(xp, fit.solution, reads_matrices)
         if not may_split or size_of(shape) <= most:
             return of_fits(xp, fit, *args)
         # Temporaries as large as the result would cost more in fresh pages than in arithmetic.
@@ -109,6 +100,15 @@ def _tiled(
         return kinds[0](*found) if isinstance(found, tuple) else found
 
     return run
+
+
+def _fits_at_once(xp: Backend, s: Solution, reads_matrices: bool) -> float:
+    """How many fits a tile may have, given the temporaries that a formula makes for each."""
+    most, axes, terms = xp.tuning.solved_elements / 8, s.status.ndim, s.coef.shape[-1] + 1
+    if not (axes and reads_matrices):
+        return most
+    # Each fit has a vector of terms, and its share of its design's matrix.
+    return max(4 * most / terms / (1 + terms / sharing(s, (1,) * axes)), 2)
 
 
 def row_by_row(
@@ -160,7 +160,8 @@ def apply_to_rows(
         fits = in_type(xp, fits.unpacked(xp), s.coef.dtype, rows.dtype)
         block, taken = as_fitted(xp, fits.model, some.block(xp, 0, 1, some.n, blocking))
         found = tuple(formula.function(xp, fits, block, *formula.args))
-        return found if taken is None or not formula.is_level else tuple(a + taken for a in found)
+        adds_effects = taken is not None and formula.predicts_y
+        return tuple(a + taken for a in found) if adds_effects else found
 
     def of_tile(xp: Backend, per_row: tuple[Array, ...], fits: FittedModel) -> Results:
         y, w, levels = tree_map(lambda a: a.mT, per_row[1])

@@ -50,7 +50,10 @@ class Keys:
         return rows[:-1]
 
     def match(self, data: Columns, kind: str | None) -> Array:
-        """The codes of another frame's rows. One that is new raises as a `kind`, or else is -1."""
+        """The codes of another frame's rows.
+
+        A combination that is new raises an error that calls it a `kind`. With no `kind`, it is -1.
+        """
         known = self._known(data)
         codes = np.zeros(np.count_nonzero(known), int)
         for name, (values, pairs) in zip(self.names, self._steps, strict=True):

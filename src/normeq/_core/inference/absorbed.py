@@ -16,7 +16,7 @@ from ..._backend import Array, Backend, replace
 from ..data.problems import Block
 from ..solve.solution import Absorbed
 
-_LEAST_MISS = 2.0**-10  # Far above the error of `Absorbed.null`, and far below its entries.
+_NULL_TOLERANCE = 2.0**-10  # Far above the error of `Absorbed.null`, and far below its entries.
 
 
 def without_effects(xp: Backend, a: Absorbed, block: Block) -> tuple[Block, Array]:
@@ -31,7 +31,7 @@ def without_effects(xp: Backend, a: Absorbed, block: Block) -> tuple[Block, Arra
     def total(values: Array, places: list[Array]) -> Array:
         return functools.reduce(operator.add, (xp.gather(values, place) for place in places))
 
-    is_known = is_known & (xp.abs(total(a.null, places)) < _LEAST_MISS)
+    is_known = is_known & (xp.abs(total(a.null, places)) < _NULL_TOLERANCE)
     of_x = total(a.x.values, [place[..., None, :] for place in places])
     of_y = total(a.y.values, places)
     x, y = xp.deviations(block.x, a.x.mean) - of_x.mT, block.y - a.y.mean[..., None] - of_y

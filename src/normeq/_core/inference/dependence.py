@@ -20,14 +20,10 @@ def dependent_totals(
     xp: Backend, scores: Real, is_present: Array, block: Block, lags: int
 ) -> tuple[Real, Array]:
     """The totals, with zeros between them, and the number of keys that have a row present."""
-    if (
-        block.first is block.key is block.w is None
-        and block.y is not None
-        and 0 < lags < block.y.shape[-1]
-    ):
-        return _consecutive(xp, running_sums(xp, scores), lags), xp.count_nonzero(
-            is_present, axis=-1
-        )
+    is_one_full_series = block.first is None and block.key is None and block.w is None
+    if is_one_full_series and block.y is not None and 0 < lags < block.y.shape[-1]:
+        totals = _consecutive(xp, running_sums(xp, scores), lags)
+        return totals, xp.count_nonzero(is_present, axis=-1)
     if block.first is None:
         totals, is_counted = _totals(xp, scores, is_present, block.key, None, lags)
         return totals, xp.count_nonzero(is_counted, axis=-1)

@@ -65,9 +65,8 @@ def _keeps_relations(
         allowance = allowance + (diagonal.mT * along_columns(xp, model.rank_tol, null)).mT
     size = xp.hypot(design.spread, design.shift + design.offset)
     if (absorbed := xp.constant(model.absorbed)) is not None:
-        size = model.selected(xp, xp.hypot(absorbed.x.mean, absorbed.x.spread)[..., None, :])[
-            ..., 0, :
-        ]
+        size = xp.hypot(absorbed.x.mean, absorbed.x.spread)
+        size = size if model.columns is None else xp.where(model.columns, size, 0.0)
     floor = size[..., None, :] @ allowance
     # The other columns cannot leave more of a column than its own spread.
     rms_miss = floor if absorbed else xp.minimum(floor, design.spread[..., None, :] @ diagonal)

@@ -115,7 +115,8 @@ def _score(
         s, model = fit
         mean, unit = (a[..., None] for a in y_scale)
         s, model = in_type(xp, (s, model), s.coef.dtype, rows.dtype)
-        deviations, (block, _) = block.y - origin.y[..., None] - mean, as_fitted(xp, model, block)
+        deviations = block.y - origin.y[..., None] - mean  # Before any effects are taken out.
+        block, _ = as_fitted(xp, model, block)
         errors = residuals(xp, s, block.x, block.y)
         scaled = [a / unit for a in (errors, deviations)]
         totals = _weighted_sums(xp, block, origin, [xp.abs(errors)], scaled)

@@ -11,13 +11,12 @@ rounding (|ȳ| + sd(y) + Σ |β_j| sd(x_j)) / 2. A test of an estimate that smal
 """
 
 import math
-from typing import Any
 
 from ..._backend import Array, Backend
 from ..arithmetic.guards import positive_or_one, root
 from ..arithmetic.rounding import epsilon, stored_rounding
 from ..arithmetic.status import has_failed
-from ..solve.solution import LinearModel, Solution, variance_inflation
+from ..solve.solution import ColumnEffects, LinearModel, Solution, variance_inflation
 
 
 def coef(xp: Backend, s: Solution, model: LinearModel) -> Array:
@@ -77,7 +76,7 @@ def sigma(xp: Backend, s: Solution, model: LinearModel) -> Array:
 def r2(xp: Backend, s: Solution, model: LinearModel) -> Array:
     if model.absorbed is None:
         return unless_failed(xp, s, _of_total(xp, s, s.explained))
-    return unless_failed(xp, s, 1 - _unexplained_share(xp, s, model))
+    return unless_failed(xp, s, 1 - _unexplained_share(xp, s, model.absorbed.y))
 
 
 def r2_within(xp: Backend, s: Solution, model: LinearModel) -> Array:
@@ -91,7 +90,9 @@ def r2_adj(xp: Backend, s: Solution, model: LinearModel) -> Array:
     slopes = xp.astype(rank(xp, s, model) - int(model.is_centred), s.coef.dtype)
     ratio = slopes / xp.where(df > 1, df, 1.0)
     if model.absorbed is not None:
-        return where_df_left(xp, s, df, 1 - _unexplained_share(xp, s, model) * (1 + ratio))
+        return where_df_left(
+            xp, s, df, 1 - _unexplained_share(xp, s, model.absorbed.y) * (1 + ratio)
+        )
     return where_df_left(xp, s, df, _of_total(xp, s, s.explained - s.unexplained * ratio))
 
 
@@ -161,9 +162,8 @@ def unless_failed(xp: Backend, s: Solution, values: Array) -> Array:
     return xp.where(has_failed(s.status), math.nan, values)
 
 
-def _unexplained_share(xp: Backend, s: Solution, model: Any) -> Array:
+def _unexplained_share(xp: Backend, s: Solution, y: ColumnEffects) -> Array:
     """With absorbed effects: `rss` over the sum of squares of y about its mean."""
-    y = model.absorbed.y
     varies = y.spread > epsilon(xp, y.mean) ** 1.25 * xp.abs(y.mean)
     share = s.unexplained * (s.unit / positive_or_one(xp, y.spread)) ** 2
     return xp.where(varies, share, math.nan)

@@ -1,4 +1,4 @@
-"""Which of the models a fit is."""
+"""The choice among least squares, a ridge and non-negative slopes."""
 
 from ..._backend import Array, Backend, replace
 from ..data.problems import RowSource

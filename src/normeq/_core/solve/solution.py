@@ -15,7 +15,7 @@ class ColumnEffects:
 
     mean: Array
     spread: Array  # The root mean square about the mean, before the effects were taken out.
-    values: Array  # (..., levels): those of all the sets, end to end
+    values: Array  # (..., levels): the effects of all the sets, end to end, largest set first
 
 
 @record
@@ -29,7 +29,7 @@ class Absorbed:
     null: Array
     """(..., levels): effects that add up to 0 just for the combinations of levels that are
     estimable. A level that has no row is NaN."""
-    counts: tuple[int, ...] = static()  # The levels in each set. That with the most lies first.
+    counts: tuple[int, ...] = static()  # The number of levels in each set, in the order given.
 
 
 @record
@@ -63,12 +63,12 @@ class LinearModel:
 
     @property
     def has_inference(self) -> bool:
-        """Whether the slopes are plain, and have a valid covariance."""
+        """Whether the slopes have a valid covariance."""
         return self.is_plain and not (self.has_halflife and self.cov == "classical")
 
     @property
     def is_plain(self) -> bool:
-        """A ridge or a bound biases the slopes, and the data does not fix those of minimum norm."""
+        """Whether the fit has no ridge, bound or minimum norm, each of which biases the slopes."""
         return not (self.has_ridge or self.minimum_norm or self.positive)
 
     @property
