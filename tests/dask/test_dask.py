@@ -1,5 +1,6 @@
 """`normeq.dask.fit` is `normeq.fit`, whatever the chunks."""
 
+import pickle
 import tracemalloc
 
 import dask
@@ -224,7 +225,32 @@ def test_chunked_data_arrays_are_checked_by_their_labels(table):
             normeq.dask.fit(X, y[::-1])
 
 
-def test_a_cluster_moves_only_moments_and_survives_a_lost_worker(tmp_path):
+@pytest.mark.parametrize("cov", ["classical", "HC1", "clusters", NeweyWest(3)])
+def test_no_task_needs_the_rows_of_two_chunks(cov):
+    """So a cluster need move only moments. Where tasks then run is its scheduler's own choice."""
+    data = da.random.default_rng(0).normal(size=(400_000, 3), chunks=(20_000, 3))
+    cov = Cluster((data[:, 0] > 0).astype(int)) if cov == "clusters" else cov
+    merged_bytes = []
+
+    def recording_scheduler(graph, keys, **_):
+        chunks, sizes = {}, {}
+
+        def record(key, result, graph, state, worker):
+            inputs = state["dependencies"][key]
+            chunks[key] = set().union(*(chunks.get(i, ()) for i in inputs)) or {key}
+            sizes[key] = len(pickle.dumps(result))
+            if len(chunks[key]) > 1:
+                merged_bytes.extend(sizes[i] for i in inputs)
+
+        return dask.get(graph, keys, callbacks=[(None, None, None, record, None)])
+
+    with dask.config.set(scheduler=recording_scheduler):
+        normeq.dask.fit(data[:, :2], data.sum(axis=1), cov=cov)
+    assert len(merged_bytes) >= data.npartitions
+    assert sum(merged_bytes) < data.nbytes / 100
+
+
+def test_a_fit_on_a_cluster_survives_a_lost_worker(tmp_path):
     marker = tmp_path / "lost"
 
     def load(block, block_id):
@@ -245,14 +271,11 @@ def test_a_cluster_moves_only_moments_and_survives_a_lost_worker(tmp_path):
         data = da.random.default_rng(0).normal(size=(400_000, 3), chunks=(20_000, 3))
         X, y = data[:, :2], data.sum(axis=1)
         fit = normeq.dask.fit(X, y, cov="HC1")
-        moved = client.run(
-            lambda dask_worker: sum(t["total"] for t in dask_worker.transfer_incoming_log)
-        )
         assert_close(fit.cov, normeq.fit(*da.compute(X, y), cov="HC1").cov, 1e-11)
         survivor = normeq.dask.fit(X.map_blocks(load, dtype=float, meta=np.empty((0, 2))), y)
+        client.wait_for_workers(2)  # The cluster must not close while the lost one restarts.
     assert marker.exists()
     assert_same_fit(survivor, fit, 1e-11)
-    assert sum(moved.values()) < data.nbytes / 100
 
 
 @pytest.mark.parametrize("apart", [lambda y: y.compute(), lambda y: y.to_dask_array()])

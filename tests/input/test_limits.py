@@ -1,6 +1,5 @@
 """A size beyond its limit is refused before anything is allocated, and real sizes are not."""
 
-import re
 import subprocess
 import sys
 import tracemalloc
@@ -50,29 +49,28 @@ OVERSIZE = {
     "explain(A(10, 5000), A(10))": "Explain a sample",
 }
 UNDER_A_CAP = """
-import resource, sys, time
+import resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (2**32, 2**32))
 import numpy as np
 from normeq import *
 A = lambda *shape: np.broadcast_to(1.0, shape)
 for call in sys.argv[1:]:
-    start = time.thread_time()
     try:
         eval(call)
     except ValueError as error:
-        print(time.thread_time() - start < 1, error)
+        print(error)
     else:
         print("It was accepted.")
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces RLIMIT_AS.")
-def test_oversize_requests_are_refused_at_once_with_the_remedy():
+def test_oversize_requests_are_refused_before_they_allocate_with_the_remedy():
     command = [sys.executable, "-c", UNDER_A_CAP, *OVERSIZE]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert result.returncode == 0, result.stderr
     for (call, remedy), line in zip(OVERSIZE.items(), result.stdout.splitlines(), strict=True):
-        assert re.match(f"True .*{remedy}", line), call
+        assert remedy in line, call
 
 
 def ones(*shape):

@@ -38,7 +38,7 @@ _FAN_IN = 8  # Results that one task merges.
 
 
 def fit(X: Any, y: Any, **options: Unpack[Keywords]) -> Fit[np.ndarray[Any, np.dtype[Any]]]:
-    """Fit by a tree of merges on the current scheduler. Only moments leave a worker.
+    """Fit by a tree of merges on the current scheduler. Only moments are merged.
 
     A robust `cov` makes a second pass, and up to three more where rounding would show.
 
