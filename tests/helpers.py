@@ -1,6 +1,11 @@
 """Problems to fit, and ways to compare the results."""
 
+import contextlib
+import tracemalloc
+import types
+
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from .libraries import host
 
@@ -23,6 +28,19 @@ def problem(*batch, n=N, k=K, targets=(), seed=0):
 
 def some_weights(*shape, seed=1):
     return np.random.default_rng(seed).integers(1, 40, size=shape) / 8
+
+
+@contextlib.contextmanager
+def traced_memory():
+    """The bytes that a block `kept`, and its `peak`. The documented limits are for two threads."""
+    blas, memory = ThreadpoolController().select(user_api="blas"), types.SimpleNamespace()
+    with blas.limit(limits=min([2, *(library.num_threads for library in blas.lib_controllers)])):
+        tracemalloc.start()
+        try:
+            yield memory
+            memory.kept, memory.peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
 
 
 def assert_close(actual, expected, tol):

@@ -2,12 +2,13 @@
 
 import subprocess
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
 
 import normeq
+
+from .helpers import traced_memory
 
 
 def test_a_numpy_fit_loads_no_other_library():
@@ -28,9 +29,7 @@ def test_memory_is_a_tenth_of_x_and_64_mb(shape, kept, tmp_path):
     if kept == "collinear":
         X[..., 1] = X[..., 0] + 1e-6 * X[..., 1]
     X = np.asfortranarray(X) if kept == "F" else X
-    tracemalloc.start()
-    fit = normeq.fit(X, y, weights=y if kept == "weighted" else None)
-    result, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    with traced_memory() as memory:
+        fit = normeq.fit(X, y, weights=y if kept == "weighted" else None)
     fit.check()
-    assert peak - result <= X.nbytes / 10 + 64e6
+    assert memory.peak - memory.kept <= X.nbytes / 10 + 64e6

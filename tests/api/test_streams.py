@@ -2,7 +2,6 @@
 
 import io
 import pickle
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from normeq import Status
 
 from .. import exact
 from ..core.test_promise import awkward_problem
-from ..helpers import B, N, assert_close, assert_same_fit, problem, some_weights
+from ..helpers import B, N, assert_close, assert_same_fit, problem, some_weights, traced_memory
 from ..libraries import host
 
 
@@ -98,11 +97,9 @@ def test_memory_stays_flat():
     X, y = problem(n=5_000)
 
     def peak(chunks):
-        tracemalloc.start()
-        assert normeq.fit_chunks((X + 0, y) for _ in range(chunks)).n_obs == chunks * len(y)
-        found = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return found
+        with traced_memory() as memory:
+            assert normeq.fit_chunks((X + 0, y) for _ in range(chunks)).n_obs == chunks * len(y)
+        return memory.peak
 
     peak(1)
     assert peak(200) < 2 * peak(5)

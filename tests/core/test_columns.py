@@ -1,7 +1,6 @@
 """A mask of columns gives the fit of those columns alone; and `min_obs`, for every kind of fit."""
 
 import itertools
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ import normeq
 from normeq import Status
 from normeq._backend.kernels import Kernels
 
-from ..helpers import B, N, assert_close, problem, some_weights
+from ..helpers import B, N, assert_close, problem, some_weights, traced_memory
 from ..libraries import host
 
 EAGER = pytest.mark.only("numpy", "strict", "torch")
@@ -160,12 +159,10 @@ def test_masks_over_one_design_share_its_pass(monkeypatch):
 def test_a_later_pass_holds_the_rows_of_only_a_few_masks_at_once(options):
     X, y = problem(n=2000, k=12)
     masks = np.random.default_rng(0).random((2000, 12)) < 0.9
-    tracemalloc.start()
-    fit = normeq.fit(X, X[:, 0] + 1e-6 * y, columns=masks, **options)
-    result, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    with traced_memory() as memory:
+        fit = normeq.fit(X, X[:, 0] + 1e-6 * y, columns=masks, **options)
     fit.check()
-    assert peak - result < 100e6  # A copy of X for each mask would take 384 MB.
+    assert memory.peak - memory.kept < 100e6  # A copy of X for each mask would take 384 MB.
 
 
 @pytest.mark.parametrize(

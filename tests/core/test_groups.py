@@ -1,7 +1,5 @@
 """`fit_groups` is one `fit` for each group."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
@@ -9,7 +7,7 @@ import normeq
 from normeq import Cluster, NeweyWest, Status
 
 from .. import exact
-from ..helpers import assert_close, assert_same_fit, problem, some_weights
+from ..helpers import assert_close, assert_same_fit, problem, some_weights, traced_memory
 from ..libraries import host
 
 SIZES = [300, 0, 2, 9, 25, 12, 8, 14]
@@ -96,11 +94,9 @@ def test_an_empty_table_has_empty_groups():
 def test_one_huge_group_does_not_blow_up_memory():
     X, y = problem(n=400_000)
     groups = np.maximum(np.random.default_rng(0).integers(-10_000, 10_000, len(y)), 0)
-    tracemalloc.start()
-    fit = normeq.fit_groups(X, y, groups)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 12 * X.nbytes
+    with traced_memory() as memory:
+        fit = normeq.fit_groups(X, y, groups)
+    assert memory.peak < 12 * X.nbytes
     assert_same_fit(fit.select(0), normeq.fit(X[groups == 0], y[groups == 0]), 1e-11)
 
 

@@ -8,7 +8,7 @@ import normeq
 from normeq import Cluster, NeweyWest
 
 from .. import exact
-from ..helpers import B, K, N, assert_close, problem, some_weights
+from ..helpers import B, K, N, assert_close, problem, some_weights, traced_memory
 from ..libraries import host
 
 CODES = np.random.default_rng(3).integers(6, size=N)
@@ -215,17 +215,13 @@ def test_95_percent_intervals_cover_95_percent_of_the_time(kind):
 
 
 def test_a_contrast_on_many_targets_makes_no_matrix_for_each():
-    import tracemalloc
-
     targets, k = 20_000, 30
     fit = normeq.fit(*problem(n=40, k=k, targets=(targets,)))
     fit.select(0).infer()  # SciPy is loaded.
-    tracemalloc.start()
-    assert fit.t_test(np.ones(k + 1)).pvalue.shape == (targets,)
-    assert fit.f_test(np.eye(k + 1)[:2]).pvalue.shape == (targets,)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 8 * targets * k
+    with traced_memory() as memory:
+        assert fit.t_test(np.ones(k + 1)).pvalue.shape == (targets,)
+        assert fit.f_test(np.eye(k + 1)[:2]).pvalue.shape == (targets,)
+    assert memory.peak < 8 * targets * k
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """A scan gives what one full fit for each column does."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -9,7 +7,7 @@ import statsmodels.api as sm
 import normeq
 from normeq import Status
 
-from ..helpers import assert_close, problem, some_weights
+from ..helpers import assert_close, problem, some_weights, traced_memory
 from ..libraries import host
 
 EAGER = pytest.mark.only("numpy", "strict", "torch")
@@ -112,11 +110,9 @@ def test_a_memory_map_of_int8_is_read_in_blocks(tmp_path):
     np.save(tmp_path / "G.npy", rng.integers(3, size=(1000, 60_000), dtype=np.int8))
     G, controls = np.load(tmp_path / "G.npy", mmap_mode="r"), rng.normal(size=(1000, 10))
     y = controls[:, 0] + G[:, -1] + rng.normal(size=1000)
-    tracemalloc.start()
-    fit = normeq.fit_scan(G, y, controls)
-    result, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert peak - result < G.nbytes / 10 + 64e6  # In float64, G would take 480 MB.
+    with traced_memory() as memory:
+        fit = normeq.fit_scan(G, y, controls)
+    assert memory.peak - memory.kept < G.nbytes / 10 + 64e6  # In float64, G would take 480 MB.
     assert np.argmin(fit.check().infer().pvalue) == 59_999
     expected = normeq.fit(np.c_[controls, G[:, -1]], y).coef[-1:]
     assert_close(fit.coef[-1], expected, 1e-12)

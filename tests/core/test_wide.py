@@ -1,7 +1,5 @@
 """More columns than rows: the dual for a ridge or a minimum norm, and panels for a plain fit."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
@@ -9,7 +7,7 @@ import normeq
 from normeq import Status
 from normeq._core.models import least_squares
 
-from ..helpers import assert_close, assert_same_fit, problem, some_weights
+from ..helpers import assert_close, assert_same_fit, problem, some_weights, traced_memory
 from ..libraries import host
 from ..oracle import ExactFit
 
@@ -103,11 +101,9 @@ def test_the_primal_takes_over_where_the_units_defeat_the_dual():
 def test_very_many_columns_take_no_copy_and_no_square_matrix(options):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(100, 200_000)), rng.normal(size=100)
-    tracemalloc.start()
-    fit = normeq.fit(X, y, **options).check()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < X.nbytes / 10 + 64e6
+    with traced_memory() as memory:
+        fit = normeq.fit(X, y, **options).check()
+    assert memory.peak < X.nbytes / 10 + 64e6
     X -= (mean := X.mean(axis=0))
     alpha = np.linalg.solve(X @ X.T + 1 + options.get("ridge", 0) * np.eye(100), y - y.mean())
     assert_close(fit.coef, alpha @ X, 1e-11)

@@ -1,7 +1,6 @@
 """`normeq.dask.fit` is `normeq.fit`, whatever the chunks."""
 
 import pickle
-import tracemalloc
 
 import dask
 import dask.array as da
@@ -14,7 +13,7 @@ from distributed import Client, LocalCluster
 import normeq
 from normeq import Cluster, NeweyWest
 
-from ..helpers import assert_close, assert_same_fit, problem, some_weights
+from ..helpers import assert_close, assert_same_fit, problem, some_weights, traced_memory
 
 n = 200
 CODES = np.random.default_rng(0).integers(9, size=n)
@@ -93,12 +92,9 @@ def test_a_cube_with_gaps_is_never_whole_in_memory(monkeypatch):
     monkeypatch.setattr("normeq._core.data.chunks._LEAST_BYTES", 1)
     values = da.random.default_rng(0).normal(size=(2000, 50, 40), chunks=(2000, 5, 8))
     cube = da.where(values > 2, np.nan, values)
-    tracemalloc.start()
-    with dask.config.set(scheduler="synchronous"):
+    with traced_memory() as memory, dask.config.set(scheduler="synchronous"):
         normeq.dask.fit(np.arange(2000.0), cube, missing="drop")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < cube.nbytes / 3
+    assert memory.peak < cube.nbytes / 3
 
 
 def test_errors_name_the_cause_and_load_nothing():

@@ -1,7 +1,5 @@
 """Fixed effects, windows in time, forecasts and tests by name, on frames."""
 
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -12,7 +10,7 @@ import statsmodels.formula.api as smf
 import normeq
 from normeq import Cluster
 
-from ..helpers import assert_close, assert_same_fit
+from ..helpers import assert_close, assert_same_fit, traced_memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::normeq.FitWarning")
 LIBRARIES = pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
@@ -223,10 +221,8 @@ def test_a_few_responses_each_have_a_table():
 
 def test_a_rolling_model_needs_little_more_than_its_result():
     data = panel(400_000).assign(a=lambda d: d.x**2, b=lambda d: d.z**2, day=np.arange(400_000))
-    tracemalloc.start()
-    model = normeq.frame.fit(data, "y ~ x + z + a + b", by="firm", order_by="day", window=250)
-    kept, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    with traced_memory() as memory:
+        model = normeq.frame.fit(data, "y ~ x + z + a + b", by="firm", order_by="day", window=250)
     assert model.fit.shape == (400_000,)
-    assert kept < 45 * 8 * 400_000
-    assert peak < kept + 20 * 8 * 400_000 + 64e6
+    assert memory.kept < 45 * 8 * 400_000
+    assert memory.peak < memory.kept + 20 * 8 * 400_000 + 64e6

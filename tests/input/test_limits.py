@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from normeq._backend import NUMPY, leaves
 from normeq._input.limits import result_bytes
 from normeq._input.shapes import Expected, read_data, read_new_rows
 
-from ..helpers import N, assert_close, problem
+from ..helpers import N, assert_close, problem, traced_memory
 from ..libraries import host
 
 OVERSIZE = {
@@ -134,10 +133,8 @@ def test_lags_must_fit_the_integers_of_the_library(xp):
 def test_reading_the_data_makes_nothing_of_its_size(dtype):
     X, Y = np.ones((200_000, 20), dtype), np.ones((200_000, 20), dtype)
     fitted = Expected(np.ones(1), (), 1, (), None)
-    tracemalloc.start()
-    read_data(X, Y, None, "drop")
-    read_data(X, Y, Y, "propagate")
-    read_new_rows(X.ravel(), fitted)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < X.nbytes / 100
+    with traced_memory() as memory:
+        read_data(X, Y, None, "drop")
+        read_data(X, Y, Y, "propagate")
+        read_new_rows(X.ravel(), fitted)
+    assert memory.peak < X.nbytes / 100

@@ -1,7 +1,5 @@
 """The methods that take rows: what they can predict, and what they need to do so."""
 
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +8,7 @@ import normeq
 from normeq._backend import NUMPY, backend_of
 from normeq._core.data import tiles
 
-from ..helpers import K, N, assert_close, problem, some_weights
+from ..helpers import K, N, assert_close, problem, some_weights, traced_memory
 from ..libraries import host
 
 pytestmark = pytest.mark.filterwarnings("ignore::normeq.FitWarning")
@@ -251,11 +249,9 @@ def test_memory_is_a_tenth_of_the_input_and_64_mb(kind):
     fit, X, y, groups = layout(kind, n, k, np.random.default_rng(0), many=60)
     allowed = (X.nbytes + y.nbytes) * (0.1 if groups is None else 3) + 64e6
     for name, call in methods(kind, fit, X, y, groups).items():
-        tracemalloc.start()
-        result = call()
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert peak - sum(a.nbytes for a in result) <= allowed, name
+        with traced_memory() as memory:
+            result = call()
+        assert memory.peak - sum(a.nbytes for a in result) <= allowed, name
 
 
 @pytest.mark.parametrize("weighted", [False, True])
