@@ -4,12 +4,14 @@
 `oracle.py`, within `tolerances.py`. To run one again: `--seeds 1234:1235`, with its `--backend`.
 """
 
+import contextlib
 import dataclasses
 
 import numpy as np
 import pytest
 
 from normeq import Status
+from normeq._backend import backend_of
 
 from . import checks, entry_points
 from .combinations import FIT_LIMITS, RIDGES, STREAMS, STRIDE, Place, draw_case, edge_rows
@@ -60,8 +62,23 @@ def forget_compiled_code(xp, pytestconfig):
         jax.clear_caches()
 
 
+@contextlib.contextmanager
+def tiles_for(xp, case):
+    """Every third case has small tiles, so that little data is cut up in the ways that much is."""
+    with pytest.MonkeyPatch.context() as patch:
+        if case.seed % 3 == 2 and xp.name != "jax":  # JAX would reuse what it has compiled.
+            tuning = backend_of(xp.asarray(0.0)).tuning
+            rng, entries = np.random.default_rng([4, case.seed]), np.prod(case.shape) * case.plan.n
+            for name in ("working", "row_tile", "solved", "recomputed"):
+                share = rng.choice([1 / 2, 1 / 10, 1 / 50])
+                elements = max(share * entries * (case.plan.k + 1), 64)
+                patch.setattr(tuning, f"{name}_elements", min(elements, 2**19))
+        yield
+
+
 def faults_of_case(xp, case):
-    results, plan = entry_points.results(xp, case), case.plan
+    with tiles_for(xp, case):
+        results, plan = entry_points.results(xp, case), case.plan
     wrong_types = {
         name for name, a in results.items() if a.dtype.kind == "f" and a.dtype != plan.dtype
     }

@@ -110,6 +110,14 @@ def test_very_many_columns_take_no_copy_and_no_square_matrix(options):
     assert_close(fit.predict(mean[None]), [y.mean()], 1e-9)
 
 
+def test_targets_share_their_design_when_its_columns_take_several_tiles():
+    X, y = problem(n=1022, k=1536, targets=(2,))
+    fit = normeq.fit(X, y, ridge=30.0).check()
+    Z = X - X.mean(axis=0)
+    alpha = np.linalg.solve(Z @ Z.T + 30 * np.eye(len(Z)), y - y.mean(axis=0))
+    assert_close(fit.coef, alpha.T @ Z, 1e-11)
+
+
 @pytest.mark.only("jax")
 def test_a_traced_ridge_of_0_cannot_alias_columns_in_the_dual(xp):
     import jax

@@ -48,7 +48,8 @@ def map_rows(
     shapes.update((*a.shape[:axes], 1) for a in leaves(per_fit))
     shape = functools.reduce(broadcast, shapes)
     width = max(math.prod(a.shape[axes + 1 :]) for a in of_rows)
-    if tile_of(xp, shape, cost, width) == shape:
+    distinct = functools.reduce(broadcast, {tuple(a.shape[:axes]) for a in of_rows})
+    if tile_of(xp, shape, distinct, cost, width) == shape:
         return function(xp, per_row, per_fit)
 
     # With an axis of rows that they share, the fits' arrays are picked as the rows' are.
@@ -60,7 +61,7 @@ def map_rows(
             fits = tree_map(lambda a: pick(a)[(*before, 0, ...)], shared)
             return function(xp, tree_map(pick, per_row), fits)
 
-        return xp.execution.map_fits(of_tile, shape, tile_of(xp, shape, cost, width))
+        return xp.execution.map_fits(of_tile, shape, tile_of(xp, shape, distinct, cost, width))
 
     return xp.execution.on_platform(in_tiles)
 
@@ -121,15 +122,16 @@ def map_passes(
 
     tile = shape
     if isinstance(rows, Rows):
-        tile = tile_of(xp, (*shape, 1), cost * (min(rows.n, length) + 2), 1)[:-1]
+        tile = tile_of(xp, (*shape, 1), shape, cost * (min(rows.n, length) + 2), 1)[:-1]
     return xp.execution.map_fits(of_fits, shape, tile)
 
 
-def tile_of(xp: Backend, shape: Shape, cost: float, width: int) -> Shape:
+def tile_of(xp: Backend, shape: Shape, distinct: Shape, cost: float, width: int) -> Shape:
     """A box within `(*fits, n)` whose temporaries fit the back end's working memory.
 
     The last axes of the fits stay whole for longest, as those fits are likeliest to share a
-    design. `width` is the number of elements in a row, however many fits share it.
+    design. `distinct` is the shape of the fits that have rows of their own, and `width` is the
+    number of elements in a row, however many fits share it.
     """
     elements = xp.tuning.row_tile_elements
     if size_of(shape) * cost <= elements or is_symbolic(shape):
@@ -137,8 +139,10 @@ def tile_of(xp: Backend, shape: Shape, cost: float, width: int) -> Shape:
     *fits, n = shape
     rows = max(elements / (cost * math.prod(fits)), LEAST_ROWS)
     tile: Shape = (_even_part(n, min(rows, elements / max(cost, width))),)
-    for extent in reversed(fits):
-        tile = (_even_part(extent, elements / (cost * math.prod(tile))), *tile)
+    for extent, own in zip(fits[::-1], distinct[::-1], strict=True):
+        # It takes two fits along an axis to see that they share a result.
+        room = max(elements / (cost * math.prod(tile)), 1 if own == extent else 2)
+        tile = (_even_part(extent, room), *tile)
     return tile
 
 
