@@ -15,6 +15,9 @@ class Tuning:
     summed_elements: float = math.inf  # The data of such fits, where a tile of it is a copy.
     recomputed_elements: float = 2**22  # The data of the fits that are recomputed at once...
     least_recomputed: float = 0  # ...unless that is less than this share of them.
+    widened_elements: float = 0
+    """Up to here one float32 table is fitted in float64, and beyond it a sample of rows decides.
+    With 0, float32 is tried first."""
     blocks_at_once: float = 32  # Their sums may be added in sequence, which costs accuracy.
 
 
@@ -23,6 +26,7 @@ NUMPY = Tuning(
     row_tile_elements=2**20,
     solved_elements=2**19,
     recomputed_elements=2**19,
+    widened_elements=2**20,
     blocks_at_once=math.inf,
 )
 # A loop is dear to compile and to differentiate, so torch and JAX get large tiles of rows.

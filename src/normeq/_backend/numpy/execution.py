@@ -18,6 +18,10 @@ _SETTINGS = contextvars.Context()
 _SETTINGS.run(np.seterr, all="ignore")  # Bad values are reported through each fit's status.
 _SETTINGS.run(np.setbufsize, _BUFFER)
 
+# glibc gives memory back once twice the largest block that was freed lies idle, and each tile
+# would then fault its own in anew. So free the largest that it notices. No page is touched.
+np.empty(30 * 2**20, np.uint8)
+
 
 class NumPyExecution(InPlaceExecution):
     def run(self, function: Callable[..., T], *args: Any) -> T:

@@ -16,12 +16,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..records import T
 
 _MOST_THREADS = 8  # Each holds a few MB, and all of them queue for the GIL between array calls.
-_LARGE_BLOCK = 30 * 2**20  # A little under the most that glibc takes notice of.
 
 
 def thread_map(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
@@ -109,9 +106,6 @@ class _Pool:
 
     def serve(self, item_lock: "threading.RLock") -> None:
         """Run tasks for ever. No variable here names one, as that would keep its arrays alive."""
-        # glibc gives memory back once twice the largest block that was freed lies idle. Tiles would
-        # then fault theirs in anew, so free a large one. Its pages are never touched.
-        np.empty(_LARGE_BLOCK, np.uint8)
         while True:
             self.work(*self.tasks.get(), item_lock)
 

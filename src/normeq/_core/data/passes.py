@@ -60,6 +60,7 @@ class Blocking(NamedTuple):
 _WHOLE = (math.inf, math.inf)
 PRODUCTS = Blocking(None, only_products=True)
 BULK_PRODUCTS = Blocking(None, only_products=True, is_bulk=True)
+WIDENED = Blocking((1024, 1024), only_products=True)  # Float32 data leaves float64 digits to spare.
 WHITENED = Blocking(None, copies=2)
 LEAVE_ONE_OUT = Blocking((512, 256), copies=4)
 SCAN = Blocking((128, 64), copies=2, casts_y=True)

@@ -9,6 +9,7 @@ from typing import Any
 from ..._backend import Array, Backend, Pick, Shape, T, all_fits, leaves, nominal, size_of, tree_map
 from .passes import LITTLE_DATA, TINY_DATA
 from .problems import Problems, RowSource
+from .rows import Rows
 
 # `python -m benchmarks.tuning` varies each of these.
 _FEW_COLUMNS = 16
@@ -88,7 +89,23 @@ def starts_in_float64(xp: Backend, rows: RowSource) -> bool:
     So it is for little data. A design that is nearly square is also unlikely to keep the promise.
     """
     is_square = rows.k > _FEW_COLUMNS and rows.n < _ROWS_PER_COLUMN * rows.k
-    return is_square or rows.entries <= LITTLE_DATA
+    is_short = _is_one_table(rows) and rows.entries <= xp.tuning.widened_elements
+    return is_square or rows.entries <= LITTLE_DATA or (is_short and 2 * rows.k <= _MANY_COLUMNS)
+
+
+def pilot_sample(xp: Backend, rows: RowSource) -> RowSource | None:
+    """Evenly spaced rows of one long table, to try float32 on, if that costs little beside a pass.
+
+    They are enough to be about as well conditioned as all the rows.
+    """
+    step = rows.n // max(4 * rows.k, 256)
+    if not (0 < xp.tuning.widened_elements < rows.entries and _is_one_table(rows)):
+        return None
+    return tree_map(lambda a: a[..., ::step, :], rows) if step >= _ROWS_PER_COLUMN else None
+
+
+def _is_one_table(rows: RowSource) -> bool:
+    return isinstance(rows, Rows) and size_of(rows.design_shape) == 1
 
 
 def is_traced(xp: Backend, rows: RowSource) -> bool:

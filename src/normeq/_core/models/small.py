@@ -5,9 +5,10 @@ assigns to arrays, and is only for a back end that has a `for_one_design`.
 """
 
 import math
+import operator
 
 from ..._backend import Array, Backend, T, replace, tree_map
-from ..data.passes import LITTLE_DATA, PRODUCTS
+from ..data.passes import LITTLE_DATA, PRODUCTS, WIDENED, Blocking
 from ..data.rows import Rows, middle_row
 from ..inference.estimates import FittedModel
 from ..moments.origin import Origin
@@ -15,7 +16,7 @@ from ..moments.sums import Sums
 from ..solve.minimum_norm import project_to_minimum_norm
 from ..solve.normal_equations import solve_sums
 from ..solve.solution import LinearModel, Solution
-from ..solve.solver import retried, solve_rows, without_dependent_columns
+from ..solve.solver import retried, without_dependent_columns
 from ..solve.widening import in_float64
 from .least_squares import suits_dual
 
@@ -37,41 +38,49 @@ def small_fit(
     xp: Backend, rows: Rows, model: LinearModel, ridge: Array | None, has_targets: bool
 ) -> FittedModel:
     """The fit. It has an axis of targets if y has one, and perhaps otherwise too."""
-    passes: list[Sums] = []
+    light = xp.for_one_design or xp
 
-    def first_pass(xp: Backend, rows: Rows, model: LinearModel, ridge: Array | None) -> Solution:
-        passes.append(_sums(xp, rows, has_targets))
-        return solve_sums(xp, passes[0], model, ridge)
+    def first_methods(_: Backend, rows: Rows, model: LinearModel, ridge: Array | None) -> Solution:
+        sums = _sums(light, rows, has_targets, WIDENED if model.is_widened else PRODUCTS)
+        s = solve_sums(light, sums, model, ridge)
+        if ridge is not None or not light.may_be_any(s.status):
+            return s
+        return without_dependent_columns(xp, rows, _with_axes(s), _sums_with_axes(sums), model)
 
-    light, is_narrow = xp.for_one_design or xp, rows.dtype != xp.float64
-    problem = rows, model, ridge
-    s = in_float64(light, first_pass, *problem) if is_narrow else first_pass(light, *problem)
-    if not (has_targets or light.may_be_any(s.status)):
-        return FittedModel(s if ridge is None else replace(s, ridge=ridge), None, model)
-
-    def with_axis(tree: T, is_needed: bool = True) -> T:
-        return tree_map(lambda a: a[None], tree) if is_needed else tree
-
-    ridge = with_axis(ridge)
-    s = replace(with_axis(s.lines(), not has_targets), design=with_axis(s.design))
-    if not light.may_be_any(s.status):
-        return FittedModel(replace(s, ridge=ridge), None, model)
-    if is_narrow:
-        s = solve_rows(xp, rows, model, ridge)
-    else:
-        (sums,), of_y = passes, (passes[0].products[3:], passes[0].origin.y)
-        products, y = with_axis(of_y, not has_targets)
-        origin = replace(with_axis(sums.origin), y=y)
-        sums = replace(sums, products=with_axis(sums.products[:3]) + products, origin=origin)
-        s = retried(xp, rows, without_dependent_columns(xp, rows, s, sums, model), model, ridge)
-    s = project_to_minimum_norm(xp, s, model) if model.minimum_norm else s
-    return FittedModel(replace(s, ridge=ridge), None, model)
+    problem, is_narrow = (rows, model, ridge), rows.dtype != xp.float64
+    s = in_float64(light, first_methods, *problem) if is_narrow else first_methods(light, *problem)
+    is_settled = not light.may_be_any(s.status)
+    if has_targets or not is_settled:
+        s, ridge = _with_axes(s), _with_axis(ridge)
+    if not is_settled:
+        s = retried(xp, rows, s, model, ridge)
+        s = project_to_minimum_norm(xp, s, model) if model.minimum_norm else s
+    return FittedModel(s if ridge is None else replace(s, ridge=ridge), None, model)
 
 
-def _sums(xp: Backend, rows: Rows, has_targets: bool) -> Sums:
+def _with_axis(tree: T) -> T:
+    return tree_map(operator.itemgetter(None), tree)
+
+
+def _with_axes(s: Solution) -> Solution:
+    """The solution with an axis of targets on every array, as the other methods take it."""
+    if not s.status.ndim:
+        return _with_axis(s)
+    return s if s.design.count.ndim else replace(s, design=_with_axis(s.design))
+
+
+def _sums_with_axes(sums: Sums) -> Sums:
+    if not sums.origin.y.ndim:
+        return _with_axis(sums)
+    products = _with_axis(sums.products[:3]) + sums.products[3:]
+    origin = replace(_with_axis(sums.origin), y=sums.origin.y)
+    return replace(sums, products=products, origin=origin)
+
+
+def _sums(xp: Backend, rows: Rows, has_targets: bool, blocking: Blocking) -> Sums:
     """`product_sums`, from one product of [1, x, y] with itself."""
     (n, k), dtype = rows.x.shape, rows.dtype
-    blocks = math.ceil(n / PRODUCTS.rows(xp, n, k, dtype))
+    blocks = math.ceil(n / blocking.rows(xp, n, k, dtype))
     table = xp.zeros((blocks * math.ceil(n / blocks), 1 + k + rows.y.shape[1]), dtype=dtype)
     table[:n, 1 : k + 1], table[:n, k + 1 :] = rows.x, rows.y
     origin = middle_row(xp, table[:n], dtype)
@@ -85,4 +94,4 @@ def _sums(xp: Backend, rows: Rows, has_targets: bool) -> Sums:
     products = gram[0, 0], gram[0, x], gram[x, x], gram[0, y], gram[y, x], xp.diagonal(gram)[y]
     count = xp.int64(n)
     origin = Origin(origin[x], origin[y], xp.float64(1), count, count * 0)
-    return Sums(products, origin, None, PRODUCTS.relative_error(xp, n, k, dtype))
+    return Sums(products, origin, None, blocking.relative_error(xp, n, k, dtype))

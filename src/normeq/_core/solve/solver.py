@@ -10,7 +10,7 @@ estimated, and only a fit that may miss the promise goes on to the next of these
 5. Sum and solve in double-double.
 
 For float32 data, methods 1 and 2 in float64 take the place of 3. With few columns they cost less
-than 4 as well.
+than 4 as well. A sample of a long design's rows shows whether float32 is worth trying first.
 """
 
 import math
@@ -18,7 +18,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..._backend import Array, Backend, compiled, replace
+from ..._backend import Array, Backend, compiled, replace, tree_map
 from ..arithmetic.status import Status
 from ..data.passes import DOUBLE_DOUBLE_COPIES
 from ..data.problems import Problems, RowSource, where_fits
@@ -27,6 +27,7 @@ from ..data.schedule import (
     is_tiny_program,
     is_worth_compiling,
     on_small_matrices,
+    pilot_sample,
     recompute_flagged,
     restarts_lots,
     starts_in_float64,
@@ -46,6 +47,8 @@ def solve_rows(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | 
     """Fit every model in `rows`, with each ridge."""
     if model.precision == "extended":
         return compiled(solve_most_accurately)(xp, rows, model, ridge)
+    if model.precision == "auto" and _pilot_needs_float64(xp, rows, model, ridge):
+        return compiled(_without_float32)(xp, rows, model, ridge)
     return retried(xp, rows, compiled(_first_pass)(xp, rows, model, ridge), model, ridge)
 
 
@@ -56,6 +59,22 @@ def retried(
     if model.precision == "auto" and xp.may_be_any(compiled(is_inaccurate)(xp, s)):
         s = _retry_inaccurate(xp, rows, s, model, ridge)
     return s
+
+
+def _pilot_needs_float64(
+    xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None
+) -> bool:
+    """Whether a sample of float32 rows misses the promise in that type, as all of them would."""
+    if not can_widen(xp, rows) or (sample := pilot_sample(xp, rows)) is None:
+        return False
+    problem = model, tree_map(lambda a: a * (sample.n / rows.n), ridge)
+    s = compiled(solve_in_working_precision)(xp, sample, *problem)
+    return xp.may_be_any(is_inaccurate(xp, compiled(_refined_if_cheaper)(xp, sample, s, problem)))
+
+
+def _without_float32(xp: Backend, rows: RowSource, *args: Any) -> Solution:
+    s = _solve_in_float64(xp, rows, *args)
+    return recompute_flagged(xp, rows, is_inaccurate(xp, s), _retry_in_double_double, s, *args)
 
 
 def _first_pass(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None) -> Solution:
@@ -116,9 +135,14 @@ def _restart(xp: Backend, rows: RowSource, old: Solution, *args: Any) -> Solutio
 
 
 def _retry_float32(xp: Backend, rows: RowSource, s: Solution, *args: Any) -> Solution:
-    s = _refined_plainly(xp, rows, s, args) if has_many_columns(rows) else s
+    s = _refined_if_cheaper(xp, rows, s, args)
     s = _tried(xp, rows, ignoring_old(_solve_in_float64), s, args)
     return _retry_in_double_double(xp, rows, s, *args)
+
+
+def _refined_if_cheaper(xp: Backend, rows: RowSource, s: Solution, args: Any) -> Solution:
+    """A float32 solution after method 4, where that costs less than a pass in float64."""
+    return _refined_plainly(xp, rows, s, args) if has_many_columns(rows) else s
 
 
 def _retry_in_double_double(
@@ -208,7 +232,8 @@ def improve(
         xp: Backend, lot: Problems, before: Solution, flags: Array, *per_fit: Any
     ) -> Solution:
         after = method(xp, lot, before, *per_fit)
-        if after.design is before.design and not xp.may_be_any(~flags):
+        keeps_no_design = not xp.may_be_any(before.design.is_accurate)
+        if (after.design is before.design or keeps_no_design) and not xp.may_be_any(~flags):
             return after
         design = where_fits(xp, before.design.is_accurate, before.design, after.design)
         lines = where_fits(xp, flags, restated(xp, after, design).lines(), before.lines())
