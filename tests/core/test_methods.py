@@ -45,6 +45,27 @@ def assert_exact(fit, X, y, w, **options):
         np.testing.assert_allclose(host(fit.vif), expected.vif, rtol=2 * stderr_tol)
 
 
+@pytest.mark.parametrize("design", ["independent", "correlated", "correlated off the sample"])
+@pytest.mark.parametrize("options", [{}, {"ridge": 2.0**-7}])
+def test_a_sample_chooses_the_type_of_a_pass_and_never_costs_digits(design, options, monkeypatch):
+    rng, n, passes = np.random.default_rng(0), 2**18, []
+    X = rng.normal(size=(n, 4))
+    is_sampled = np.arange(n)[:, None] % (n // 256) == 0
+    if design != "independent":
+        spared = is_sampled & (design == "correlated off the sample")
+        X = np.where(spared, X / 100, X / 1000 + rng.normal(size=(n, 1)))
+    X, y = X.astype("f4"), (X.sum(axis=1) + rng.normal(size=n)).astype("f4")
+
+    def recorded(xp, rows, product_sums=solver.product_sums):
+        passes.extend([np.dtype(rows.dtype).name] * (rows.n == n))
+        return product_sums(xp, rows)
+
+    monkeypatch.setattr(solver, "product_sums", recorded)
+    assert_exact(normeq.fit(X, y, **options), X, y, np.ones(n), **options)
+    expected = {"independent": ["float32"], "correlated": ["float64"]}
+    assert passes == expected.get(design, ["float32", "float64"])
+
+
 @pytest.fixture
 def no_double_double(monkeypatch):
     monkeypatch.setattr(solver, "double_double_sums", None)

@@ -17,6 +17,7 @@ ENTRYWISE_COLUMNS = 6  # Up to here, a fit is solved entry by entry...
 MANY_FITS = 1024  # ...if there are enough of them to repay the compiling.
 _LOOPED_ENTRIES = 2**17  # Up to here, a loop beats LAPACK, whose threads then spin for a while...
 _LOOPED_COLUMNS = 32  # ...if it has no more steps than this.
+_WHOLE_MATRIX = 256  # Beyond this, halves beat LAPACK, as their products run on all the cores.
 _FEW_ENTRIES = 2**13  # Up to here, the plainest program is the quickest.
 _PANEL = 128  # A wide Gram matrix is made from panels, which skips most of its lower half.
 
@@ -43,6 +44,9 @@ class JaxKernels(Kernels):
         # A sum has its first operand's layout. With that of a transpose, v² is summed slowly.
         v = -y_shift[..., None, :] + y.mT
         return _matrix_products(self.xp.deviations(x, x_shift), v, w)
+
+    def gram(self, z: Array) -> Array:
+        return _gram(z, None)
 
     def residual_products(self, z: Array, v: Array, w: Array, coef: Array) -> tuple[Array, ...]:
         if not 0 < z.shape[-1] <= ENTRYWISE_COLUMNS or not MANY_FITS <= size_of(v.shape) <= size_of(
@@ -82,6 +86,8 @@ class CpuKernels(JaxKernels):
     fused_columns = 11
 
     def inverse_cholesky(self, gram: Array) -> Array:
+        if gram.shape[-1] > _WHOLE_MATRIX:
+            return Kernels.inverse_cholesky(self, gram)
         if not _is_looped(gram):
             return super().inverse_cholesky(gram)
         eye = jnp.broadcast_to(jnp.eye(gram.shape[-1], dtype=gram.dtype), gram.shape)
@@ -107,7 +113,7 @@ class EitherKernels(CpuKernels):
         return self.xp.execution.on_platform(lambda xp: xp.kernels.cross_products(x, *rest))
 
     def inverse_cholesky(self, gram: Array) -> Array:
-        if not _is_looped(gram):
+        if not _is_looped(gram) and gram.shape[-1] <= _WHOLE_MATRIX:
             return super().inverse_cholesky(gram)
         return self.xp.execution.on_platform(lambda xp: xp.kernels.inverse_cholesky(gram))
 
@@ -196,12 +202,20 @@ def _matrix_products(z: Array, v: Array, w: Array | None) -> tuple[Array, ...]:
 
 def _gram(z: Array, w: Array | None) -> Array:
     """z'Wz, by products of panels of columns above the diagonal."""
-    panels = jnp.array_split(z, min(math.ceil(z.shape[-1] / _PANEL), 4) or 1, axis=-1)
+    panels = jnp.array_split(z, _panel_count(z.shape[-1]), axis=-1)
     if len(panels) > 1:  # XLA's quickest product wants the summed axis last in memory.
         panels = [a.mT for a in lax.optimization_barrier([panel.mT for panel in panels])]
-    left = panels if w is None else [panel * w.mT for panel in panels]
-    span = range(len(panels))
-    upper = {(i, j): _product(left[i], panels[j]) for i in span for j in span[i:]}
+    return _symmetric(panels if w is None else [panel * w.mT for panel in panels], panels)
+
+
+def _panel_count(columns: int) -> int:
+    return min(math.ceil(columns / _PANEL), 4) or 1
+
+
+def _symmetric(left: list[Array], right: list[Array]) -> Array:
+    """A symmetric product of two matrices, given as panels of columns."""
+    span = range(len(right))
+    upper = {(i, j): _product(left[i], right[j]) for i in span for j in span[i:]}
     return jnp.block([[upper[i, j] if i <= j else upper[j, i].mT for j in span] for i in span])
 
 

@@ -118,6 +118,11 @@ def is_tiny_program(xp: Backend, rows: RowSource) -> bool:
     return is_traced(xp, rows) and rows.entries <= TINY_DATA
 
 
+def is_little_program(xp: Backend, rows: RowSource) -> bool:
+    """Whether the work is being compiled, for designs that each have little data."""
+    return is_traced(xp, rows) and rows.n * (rows.k + rows.sharing) <= LITTLE_DATA
+
+
 def restarts_lots(xp: Backend, rows: RowSource) -> bool:
     """Whether flagged fits should start again from their rows.
 
@@ -130,9 +135,7 @@ def restarts_lots(xp: Backend, rows: RowSource) -> bool:
 
 def is_worth_compiling(xp: Backend, rows: RowSource) -> bool:
     """Whether a method that only saves going on to double-double repays any time to compile it."""
-    if not is_traced(xp, rows):
-        return True
-    return rows.k > _FEW_COLUMNS or rows.n * (rows.k + rows.sharing) > LITTLE_DATA
+    return rows.k > _FEW_COLUMNS or not is_little_program(xp, rows)
 
 
 def on_small_matrices(xp: Backend, problems: Problems, function: Callable[..., T], *args: Any) -> T:

@@ -24,6 +24,7 @@ from ..data.passes import DOUBLE_DOUBLE_COPIES
 from ..data.problems import Problems, RowSource, where_fits
 from ..data.schedule import (
     has_many_columns,
+    is_little_program,
     is_tiny_program,
     is_worth_compiling,
     on_small_matrices,
@@ -124,6 +125,7 @@ def _retry_inaccurate(xp: Backend, rows: RowSource, s: Solution, *args: Any) -> 
 def _retry(xp: Backend, rows: RowSource, s: Solution, *args: Any) -> Solution:
     if is_worth_compiling(xp, rows):
         s = _tried(xp, rows, rewhiten, s, args, _is_usable(s) & ~s.design.is_accurate)
+    if not is_little_program(xp, rows):  # The split would then do the same for as little.
         s = _refined_plainly(xp, rows, s, args)
     refined = partial(refine, split_residual_means)
     s = _tried(xp, rows, refined, s, args, _is_usable(s) & s.design.is_accurate)

@@ -48,9 +48,13 @@ class Weighting:
         """Columns with 0 in the rows that are absent."""
         return x if self.present is None else dd.choose(xp, self.present[..., None, :], x, 0.0)
 
+    def mean(self, xp: Backend, v: Real) -> Real:
+        """The weighted mean of values for each row, `(..., n)`."""
+        return dd.dot(xp, v, self._share_like(xp, v))
+
     def centred(self, xp: Backend, v: Real) -> Real:
         """Pv: values for each row, `(..., n)`, less their mean."""
-        return v if self.heaviest is None else v - dd.dot(xp, v, self._share_like(xp, v))[..., None]
+        return v if self.heaviest is None else v - self.mean(xp, v)[..., None]
 
     def balanced(self, xp: Backend, a: Real) -> Real:
         """P'a: what to multiply uncentred rows by, for the combination `a` of the centred ones."""
@@ -134,7 +138,7 @@ def row_products(
     def products(xp: Backend, x: Array, _: Array, weighting: Weighting) -> tuple[Array, Array]:
         z, shift = weighting.deviations(xp, x)
         z = xp.where(xp.isfinite(z), z, 0.0) if blocking is AT_ONCE else z
-        return xp.gram(z), xp.inner(shift, shift)
+        return xp.kernels.gram(z), xp.inner(shift, shift)
 
     gram, shift_square = accumulate_columns(xp, rows, blocking, products, None, weighting)
     return gram, shift_square
@@ -159,21 +163,14 @@ def exact_deviations(xp: Backend, x: Array, weighting: Weighting, units: Array) 
 
 def dual_matrix(xp: Backend, dual: Dual, products: Real) -> tuple[Real, Array]:
     """The matrix of the equations, and for each row the size of the terms of its diagonal entry."""
-    weighting, squares, penalties = (
-        dual.weighting,
-        xp.diagonal(rounded(products)),
-        dual.penalties(xp),
-    )
+    weighting, penalties = dual.weighting, dual.penalties(xp)
+    squares = xp.diagonal(rounded(products))
     if dual.has_intercept:
-        mean_square = xp.constant(positive_or_one(xp, xp.inner(squares, weighting.share)))[
-            ..., None
-        ]
-        across = weighting.across()
-        products = tree_map(lambda a: a.mT, across.centred(xp, products))
-        products, squares = (
-            across.centred(xp, products) + mean_square[..., None],
-            squares + mean_square,
-        )
+        mean_square = xp.inner(squares, weighting.share)[..., None]
+        mean_square = xp.constant(positive_or_one(xp, mean_square))
+        means = weighting.across().mean(xp, products)  # Of the rows, and so of the columns too.
+        rest = weighting.centred(xp, means) - mean_square
+        products, squares = products - means[..., None] - rest[..., None, :], squares + mean_square
     return products + xp.identity(penalties) * penalties[..., None], squares + penalties
 
 

@@ -135,7 +135,10 @@ def _factor(
     shift_norm: Array,
 ) -> tuple[Dependence, Array]:
     """The rows to leave out, and the factor of the others."""
-    factor = masked_factor(xp, matrix, dual.is_absent(xp))
+    if dual.weighting.present is None:
+        factor = xp.kernels.inverse_cholesky(matrix)
+    else:
+        factor = masked_factor(xp, matrix, dual.is_absent(xp))
     is_sure = xp.ones(factor.shape[:-2], dtype=xp.bool, device=xp.device(factor))
     if not model.minimum_norm:
         return independent(xp, dual, is_sure), factor
@@ -173,17 +176,17 @@ def _first_slopes(
 
     def of_columns(xp: Backend, x: Array, weighting: Weighting, probes: Array, alpha: Array) -> Any:
         z, shift = weighting.deviations(xp, x)
-        mean, squares = xp.matvec(z, weighting.share), z * z
+        mean, size = xp.matvec(z, weighting.share), norm(xp, z)
         # Without an intercept the mean is taken as 0, but still shows what is not finite.
         offset = mean * float(weighting.heaviest is not None)
-        spread = xp.sqrt(xp.abs(xp.matvec(squares, weighting.share) - offset**2))
-        size = xp.sqrt(xp.matvec(squares, xp.ones_like(weighting.share)))
-        shift = xp.broadcast_to(shift, offset.shape)
-        return (shift, offset, spread, size), z @ probes, *_combined(xp, z, squares, alpha)
+        is_even = weighting.present is None
+        square = size**2 / rows.n if is_even else xp.matvec(z * z, weighting.share)
+        shift, spread = xp.broadcast_to(shift, offset.shape), xp.sqrt(xp.abs(square - offset**2))
+        return (shift, offset, spread, size), z @ probes, xp.matvec(z, alpha)
 
     probes = factor @ (factor.mT @ (xp.sqrt(noise)[..., None] * xp.probes(_PROBES, noise)))
     probes = dual.weighting.across().balanced(xp, probes.mT).mT
-    statistics, responses, coef, rounding = map_columns(
+    statistics, responses, coef = map_columns(
         xp, rows, 2, of_columns, dual.weighting, probes / math.sqrt(_PROBES), alpha
     )
     shift, offset, spread, size = statistics
@@ -199,12 +202,7 @@ def _first_slopes(
         norm(xp, responses),
         of_intercept,
     )
-    return f, coef, rounding
-
-
-def _combined(xp: Backend, z: Array, squares: Array, alpha: Array) -> tuple[Array, Array]:
-    """Z'α in working precision, and its rounding error."""
-    return xp.matvec(z, alpha), _dot_error(xp, alpha) * xp.sqrt(xp.matvec(squares, alpha * alpha))
+    return f, coef, _dot_error(xp, alpha) * size * largest(xp, xp.abs(alpha))[..., None]
 
 
 def _dot_error(xp: Backend, like: Array) -> float:
@@ -263,7 +261,7 @@ def _corrected(
 
     def slopes(xp: Backend, x: Array, weighting: Weighting, step: Array) -> tuple[Array, Array]:
         z = weighting.deviations(xp, x)[0]
-        return _combined(xp, z, z * z, step)
+        return xp.matvec(z, step), _dot_error(xp, step) * xp.sqrt(xp.matvec(z * z, step * step))
 
     exact_coef = old.exact_coef + map_columns(xp, rows, 4, exact_slopes, weighting, old.step)
     (fitted,) = accumulate_columns(xp, rows, WHITENED, fitted_values, exact_coef, weighting)
