@@ -34,6 +34,19 @@ def test_a_fit_passes_in_and_out_of_jit_and_vmap(xp):
         jax.jit(normeq.Fit.check)(fit)
 
 
+@pytest.mark.float64
+@pytest.mark.parametrize(("window", "halflife"), [(7, None), (600, None), (None, 40.0)])
+def test_a_long_series_is_fitted_in_tiles_that_each_sum_their_own_runs(xp, window, halflife):
+    (X, y), w = problem(n=70_003), some_weights(70_003)
+    X[30_000:60_000, 1] = X[30_000:60_000, 0] + X[30_000:60_000, 1] / 2**14  # For double-double.
+    options = {"window": window, "halflife": halflife}
+    found = xp.call(lambda X, y, w: normeq.fit_rolling(X, y, weights=w, **options), X, y, w)
+    expected = normeq.fit_rolling(X, y, weights=w, **options)
+    np.testing.assert_array_equal(found.status, expected.status)
+    np.testing.assert_allclose(found.predict(X), expected.predict(X), rtol=0, atol=1e-9)
+    np.testing.assert_allclose(found.sigma, expected.sigma, rtol=1e-9, atol=1e-12)
+
+
 def test_vmap_of_groups_in_float32_has_the_values_and_derivatives_of_a_loop(xp):
     X, y = (xp.asarray(a.astype(np.float32)) for a in problem(B))
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from ..._backend import Array, Backend, Pick, Shape, T, all_fits, record, replace, tree_map
-from .passes import AT_ONCE
+from .passes import AT_ONCE, DOUBLE_DOUBLE_COPIES
 from .problems import Block, Problems
 from .window_rows import WindowRows
 
@@ -90,6 +90,14 @@ class WindowRuns(Problems):
         *batch, _, _ = super().tile(targets, shape)
         return *batch, least, min(max(int(fits // least), 2), targets)
 
+    def solved_after_summing(self, xp: Backend) -> float:
+        blocks = self.rows.blocks
+        if blocks.length is None:
+            return math.inf
+        # Each tile also sums up to two blocks that other tiles do, which must not be most of it.
+        least = 8 * (blocks.length if blocks.has_suffixes else blocks.run_length) * self.shape[-1]
+        return max(self.fits_in(xp.tuning.summed_elements, self.n), least * DOUBLE_DOUBLE_COPIES)
+
     def lots(self, xp: Backend) -> tuple[int, int]:
         axis = max(range(len(self.shape) - 1), key=lambda i: (self.design_shape[i], i))
         return axis, self.lot(xp, axis)
@@ -122,11 +130,26 @@ class WindowRuns(Problems):
             passed = xp.clip(slot - 1, min=0) // length
             run, slot = run + passed, slot - passed * length
         if xp.is_traced(run):
-            return xp.indices(self.runs.row.shape[0], run), run, slot
+            return *self._enough_runs(xp, run), slot
         flat = xp.reshape(run, (-1,))
         is_new = xp.concat([flat[:1] >= 0, flat[1:] != flat[:-1]])
         which = xp.cumulative_sum(xp.astype(is_new, run.dtype)) - 1
         return xp.take(flat, xp.nonzero(is_new)[0]), xp.reshape(which, run.shape), slot
+
+    def _enough_runs(self, xp: Backend, run: Array) -> tuple[Array, Array]:
+        """A fixed number of runs that has all those named, and the place of each among them.
+
+        Traced windows are consecutive, so those of one length read a known share of the runs.
+        """
+        blocks, windows = self.rows.blocks, run.shape[-1]
+        if blocks.length is None or windows == self.rows.series.n:
+            return xp.indices(self.runs.row.shape[0], run), run
+        # Suffixes run backwards, so a range of them has the whole of its first and last blocks.
+        spare = 2 * blocks.most_runs + 1 if blocks.has_suffixes else 2
+        count = min(math.ceil(windows * blocks.most_runs / blocks.length) + spare, blocks.runs)
+        start = xp.clip(xp.min(run, axis=-1, keepdims=True), max=self.runs.row.shape[0] - count)
+        place = run - start + xp.indices(run.shape[0], run)[:, None] * count
+        return xp.reshape(start + xp.indices(count, run), (-1,)), place
 
     def rows_of(self, xp: Backend, runs: Array) -> Array:
         """The row of each slot of these runs. Beyond a block's end, nothing reads it."""
