@@ -22,7 +22,7 @@ class Namespace:
         astype = broadcast_arrays = broadcast_to = concat = expand_dims = flip = moveaxis = abs
         repeat = reshape = roll = squeeze = stack = take = take_along_axis = zeros_like = abs
         argsort = nonzero = searchsorted = finfo = iinfo = isdtype = __array_namespace_info__ = abs
-        imag = permute_dims = real = unique_inverse = unstack = abs
+        imag = permute_dims = real = sort = unique_inverse = unstack = abs
         bool = int8 = int64 = float32 = float64 = complex64 = complex128 = linalg = cast(DType, ...)
     else:
 

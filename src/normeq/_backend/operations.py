@@ -11,7 +11,7 @@ import array_api_compat
 import numpy as np
 
 from .namespace import Namespace
-from .records import Array, DType, T, leaves, tree_map
+from .records import Array, DType, T, is_symbolic, leaves, tree_map
 
 
 class Operations(Namespace):
@@ -109,8 +109,15 @@ class Operations(Namespace):
     def sort_codes(self, codes: Array, count: int) -> tuple[Array, Array]:
         """The stable order of codes, and how often each occurs. Those out of range come last."""
         codes = self.where((codes >= 0) & (codes < count), codes, count)
-        order = self.argsort(codes, stable=True)
-        bounds = self.searchsorted(self.take(codes, order), self.indices(count + 1, codes))
+        row_bits = math.inf if is_symbolic(codes.shape) else codes.shape[0].bit_length()
+        if count.bit_length() + row_bits < self.iinfo(codes.dtype).bits:
+            # Sorting values is far quicker than sorting indices, so let each code carry its row.
+            rows = self.astype(self.indices(codes.shape[0], codes), codes.dtype)
+            both = self.sort(codes << row_bits | rows, stable=False)
+            codes, order = both >> row_bits, both & (2**row_bits - 1)
+        else:
+            codes = self.take(codes, order := self.argsort(codes, stable=True))
+        bounds = self.searchsorted(codes, self.indices(count + 1, codes))
         return order, self.astype(bounds[1:] - bounds[:-1], codes.dtype)
 
     def gather(self, values: Array, codes: Array) -> Array:

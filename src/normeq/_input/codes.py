@@ -74,20 +74,25 @@ def with_key(xp: Backend, rows: Rows, cov: Any, X: Any) -> Rows:
             xp, rows, "time", read_codes(xp, "time", cov.time, X, rows.x, relative=True)
         )
         return replace(_within_range(xp, rows, "time", key, None), key=key)
-    keys = []
+    keys, counts = [], []
     for cluster in clusters_of(cov):
-        keys.append(
-            _along_rows(xp, rows, "codes", read_codes(xp, "codes", cluster.codes, X, rows.x))
-        )
-        rows = _within_range(xp, rows, "codes", keys[-1], cluster.n_clusters)
-    keys += [_paired(xp, *keys)] if keys[1:] else []
-    # A library that compiles would do so again for each count.
-    counts = (
-        ()
-        if xp.differentiates or not math.prod(keys[0].shape)
-        else [int(xp.max(key)) + 1 for key in keys]
-    )
-    return replace(rows, key=tuple(keys) if keys[1:] else keys[0], key_counts=tuple(counts))
+        key = _along_rows(xp, rows, "codes", read_codes(xp, "codes", cluster.codes, X, rows.x))
+        rows = _within_range(xp, rows, "codes", key, cluster.n_clusters)
+        keys.append(key)
+        counts.append(_bound(xp, key, cluster.n_clusters))
+    if len(keys) == 1:
+        return replace(rows, key=keys[0], key_counts=tuple(counts))
+    pairs, count = _paired(xp, keys, counts)
+    return replace(rows, key=(*keys, pairs), key_counts=(*counts, count))
+
+
+def _bound(xp: Backend, codes: Array, given: int | None) -> int:
+    """A number above all the codes, or 0 if none is known."""
+    if xp.is_traced(codes) or not math.prod(codes.shape):
+        return int(given or 0)
+    largest = max(int(xp.max(codes)), 0)
+    # A library that compiles does so again for each bound, so it gets few distinct ones.
+    return 2 ** largest.bit_length() if xp.differentiates else largest + 1
 
 
 def with_levels(
@@ -137,19 +142,18 @@ def _along_rows(xp: Backend, rows: Rows, name: str, codes: Array) -> Array:
     return xp.reshape(codes, (*shape, 1))
 
 
-def _paired(xp: Backend, a: Array, b: Array) -> Array:
-    """A code for each combination of two."""
-    a, b = xp.broadcast_arrays(xp.clip(a, min=0), xp.clip(b, min=0))
-    if not xp.is_traced(a) and not xp.is_traced(b) and math.prod(a.shape):
-        width = int(xp.max(b)) + 1
-        if (int(xp.max(a)) + 1) * width <= xp.iinfo(a.dtype).max:
-            return a * width + b
+def _paired(xp: Backend, keys: Sequence[Array], counts: Sequence[int]) -> tuple[Array, int]:
+    """A code for each combination of two, and their `_bound`."""
+    a, b = xp.broadcast_arrays(*(xp.clip(key, min=0) for key in keys))
+    if 0 < (count := math.prod(counts)) <= xp.iinfo(a.dtype).max:
+        return a * counts[1] + b, count
     shape, a, b = a.shape, xp.reshape(a, (-1,)), xp.reshape(b, (-1,))
     order = xp.argsort(b)
     order = xp.take(order, xp.argsort(xp.take(a, order), stable=True))
     a, b = xp.take(a, order), xp.take(b, order)
     is_new = xp.astype((a != xp.roll(a, 1)) | (b != xp.roll(b, 1)), a.dtype)
-    return xp.reshape(xp.take(xp.cumulative_sum(is_new), xp.argsort(order)), shape)
+    pairs = xp.reshape(xp.take(xp.cumulative_sum(is_new), xp.argsort(order)), shape)
+    return pairs, _bound(xp, pairs, None)
 
 
 def check_time(xp: Backend, rows: Rows, cov: Any) -> None:

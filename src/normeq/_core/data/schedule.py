@@ -6,7 +6,19 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
-from ..._backend import Array, Backend, Pick, Shape, T, all_fits, leaves, nominal, size_of, tree_map
+from ..._backend import (
+    Array,
+    Backend,
+    Pick,
+    Shape,
+    T,
+    all_fits,
+    is_symbolic,
+    leaves,
+    nominal,
+    size_of,
+    tree_map,
+)
 from .passes import LITTLE_DATA, TINY_DATA
 from .problems import Problems, RowSource
 from .rows import Rows
@@ -74,8 +86,9 @@ def a_few_at_a_time(
 
 def few_clusters(rows: RowSource) -> int:
     """A bound on the codes of clusters, if a total for each takes less room than the rows; or 0."""
-    counts = getattr(rows, "key_counts", ())
-    return counts[0] if counts and 0 < counts[0] <= rows.n else 0
+    if not (isinstance(rows, Rows) and rows.key_counts) or is_symbolic((*rows.shape, rows.n)):
+        return 0
+    return rows.key_counts[0] if rows.key_counts[0] <= rows.n else 0
 
 
 def has_many_columns(rows: RowSource) -> bool:
