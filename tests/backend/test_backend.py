@@ -65,14 +65,14 @@ def grams(*shape):
         ("inner", (normal(3), normal(1, 3))),
         ("once", ((normal(3), normal(2, 1)),)),
         *(("gram", (normal(2, 50, k),)) for k in (1, 5, 70)),
+        ("gram", (normal(2, 50, 300),)),
         ("diagonal", (normal(4, 3, 3),)),
-        ("deviations", (normal(2, 4, 9, 3), normal(4, 3))),
+        *(("deviations", (normal(2, 4, n, 3), normal(4, 3))) for n in (9, 2304, 2500)),
         *(("row_deviations", (normal(2, m, 9), normal(2, m))) for m in (3, 20)),
         ("power_of_two", (np.array([1e-30, 0.75, 1, 2, 3.99, 1e30]),)),
         ("blocks", (normal(2, 23, 3), 2, 4, 5)),
         ("columns_apart", (normal(4, 5, 3),)),
         *(("first_true", (normal(3, 40) > level,)) for level in (0, 2.2)),
-        *(("sort_codes", (np.array([2, -1, 0, n, 2, 7, 0]), n)) for n in (300, 70_000)),
         ("solve_identity", (np.eye(3)[None], normal(4, 3))),
         (
             "residual_products",
@@ -101,6 +101,15 @@ def test_array_primitives(xp, name, args):
     expected = primitive(GENERIC, name)(*args)  # The tuned form may overwrite its arguments.
     tuned = xp.call(primitive(backend_of(xp.asarray(0.0)), name), *args)
     tree_map(lambda a, b: assert_close(a, b, xp.tol / 10), tuned, expected)
+
+
+@pytest.mark.parametrize(("count", "dtype"), [(300, int), (70_000, int), (2**22, np.int32)])
+def test_codes_are_sorted_stably_with_those_out_of_range_last(xp, count, dtype):
+    given = np.random.default_rng(0).choice([-1, 0, 2, 7, count - 1, count], 600).astype(dtype)
+    order, sizes = backend_of(xp.asarray(0.0)).sort_codes(xp.asarray(given), count)
+    known = np.where(given < 0, count, given)
+    np.testing.assert_array_equal(host(order), np.argsort(known, kind="stable"))
+    np.testing.assert_array_equal(host(sizes), np.bincount(known)[:count])
 
 
 @pytest.mark.parametrize("axis", [0, 1, -1])

@@ -207,7 +207,7 @@ def _squarable(xp: Backend, dtype: DType) -> float:
 
 
 def _zeros_for_y(xp: Backend, x: Array) -> Array:
-    return xp.broadcast_to(xp.zeros((), dtype=xp.bool, device=xp.device(x)), (*x.shape[:-1], 1))
+    return xp.broadcast_to(xp.zeros((), dtype=x.dtype, device=xp.device(x)), (*x.shape[:-1], 1))
 
 
 def _design_shape(shape: Shape, has_dual: bool) -> Shape:

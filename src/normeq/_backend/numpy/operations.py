@@ -17,6 +17,7 @@ MANY_FITS = 64  # ...this many fits.
 
 _TINY = 256  # With up to this many entries, a call costs more than its arithmetic.
 _SHORT_ROW = 8  # Up to here, loops had better run along the columns, although those are strided.
+_REPEATED = 256  # The rows that a shift is repeated for, where there are many more.
 _HEAD = 16  # The rows among which a first one that counts is sought before the rest.
 _SUMMED_IN_SEQUENCE = 32  # More would cost accuracy.
 _FAR_T = 1e150  # Beyond this, SciPy's tail of t overflows.
@@ -112,12 +113,11 @@ class NumPy(Backend):
         return np.argmax(head if head.any(axis=-1).all() else flags, axis=-1, keepdims=True)
 
     def sort_codes(self, codes: Array, count: int) -> tuple[Array, Array]:
+        if count >= 2**16:  # Up to 16 bits get a radix sort.
+            return super().sort_codes(codes, count)
         codes = np.where((codes >= 0) & (codes < count), codes, count)
-        sizes, row_bits = np.bincount(codes, minlength=count + 1)[:count], len(codes).bit_length()
-        if count < 2**16 or count.bit_length() + row_bits > 63:  # Up to 16 bits get a radix sort.
-            return np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable"), sizes
-        # Sorting values is far quicker than sorting indices, so let each code carry its row.
-        return np.sort(codes << row_bits | np.arange(len(codes))) & (2**row_bits - 1), sizes
+        sizes = np.bincount(codes, minlength=count + 1)[:count]
+        return np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable"), sizes
 
     def scatter(self, name: str, array: Array, places: Array, values: Array) -> Array:
         getattr(np, name).at(array, places, values)  # Unlike `bincount`, it frees the GIL.
@@ -159,8 +159,15 @@ class NumPy(Backend):
         if shift.shape[:-1] != x.shape[-shift.ndim - 1 : -2] or x.strides[-1] > x.strides[-2]:
             return super().deviations(x, shift)
         # Broadcasting would run one short loop for each row.
-        rows = np.repeat(shift[..., None, :], x.shape[-2], axis=-2)
-        return np.subtract(x, rows, out=rows if rows.shape == x.shape else None)
+        *fits, n, k = x.shape
+        rows = np.repeat(shift[..., None, :], n if n <= 8 * _REPEATED else _REPEATED, axis=-2)
+        if rows.shape[-2] == n:
+            return np.subtract(x, rows, out=rows if rows.shape == x.shape else None)
+        z, (count, rest) = np.empty(x.shape, np.result_type(x, rows)), divmod(n, _REPEATED)
+        given, out = (a[..., rest:, :].reshape(*fits, count, _REPEATED, k) for a in (x, z))
+        np.subtract(given, rows[..., None, :, :], out=out)
+        np.subtract(x[..., :rest, :], rows[..., :rest, :], out=z[..., :rest, :])
+        return z
 
     def row_deviations(self, y: Array, shift: Array) -> Array:
         # A few targets lie side by side in memory, and every loop over them would be short.

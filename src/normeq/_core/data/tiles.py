@@ -52,16 +52,19 @@ def map_rows(
     if tile_of(xp, shape, distinct, cost, width) == shape:
         return function(xp, per_row, per_fit)
 
-    # With an axis of rows that they share, the fits' arrays are picked as the rows' are.
     before = (slice(None),) * axes
-    shared = tree_map(lambda a: a[(*before, None, ...)], per_fit)
 
     def in_tiles(xp: Backend) -> T:
+        tile = tile_of(xp, shape, distinct, cost, width)
+
         def of_tile(pick: Pick) -> T:
-            fits = tree_map(lambda a: pick(a)[(*before, 0, ...)], shared)
+            if tile[:-1] == shape[:-1]:
+                return function(xp, tree_map(pick, per_row), per_fit)
+            # With an axis of rows that they share, the fits' arrays are picked as the rows' are.
+            fits = tree_map(lambda a: pick(a[(*before, None, ...)])[(*before, 0, ...)], per_fit)
             return function(xp, tree_map(pick, per_row), fits)
 
-        return xp.execution.map_fits(of_tile, shape, tile_of(xp, shape, distinct, cost, width))
+        return xp.execution.map_fits(of_tile, shape, tile)
 
     return xp.execution.on_platform(in_tiles)
 

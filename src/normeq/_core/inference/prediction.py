@@ -71,7 +71,9 @@ def as_fitted(xp: Backend, model: LinearModel, block: Block) -> tuple[Block, Arr
 
 def predict(xp: Backend, s: Solution, x: Array) -> Array:
     """The lines at rows `(..., q, k)`, even where a row is not estimable or a fit failed."""
-    return _rise(xp, s, x) + s.y_shift[..., None]
+    lines = _rise(xp, s, x)
+    lines += s.y_shift[..., None]
+    return lines
 
 
 def can_predict(xp: Backend, s: Solution, model: LinearModel, x: Array) -> Array:
@@ -159,4 +161,6 @@ def _rise(xp: Backend, s: Solution, x: Array) -> Array:
     z = xp.deviations(x, s.design.shift)
     if s.design.aliased is not None and xp.may_be_any(s.design.aliased):
         z = xp.where(s.design.aliased[..., None, :], 0.0, z)
-    return xp.matvec(z, s.coef) + s.centred_intercept[..., None]
+    rise = xp.matvec(z, s.coef)
+    rise += s.centred_intercept[..., None]
+    return rise
