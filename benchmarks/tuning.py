@@ -73,6 +73,7 @@ WORKLOADS = {
     "predict": (normal(*TALL), lambda X, y: normeq.fit(X[:99], y[:99]).interval(X)),
     "300 columns": (normal(1_000, 300), fit),
     "dual": (normal(1_200, 4_000), functools.partial(fit, ridge=1.0)),
+    "inference": (normal(200_000, 12, 4), lambda X, y: normeq.fit(X, y).infer()),
     "24 columns": (normal(300, 24), fit),
     "1,000 rows": (normal(1_000, 7), fit),
     "extended": (normal(600, 200), functools.partial(fit, precision="extended")),
@@ -122,6 +123,7 @@ TUNED = {
     "torch": [
         ("Torch", "matvec inner", ["small batch", "short batch"]),
         ("Torch", "take", ["rolling"]),
+        ("Torch", "t_tail", ["inference"]),
         ("TorchKernels", "cross_products", ["small batch", "tall"]),
         ("TorchKernels", "inverse_cholesky", ["60 columns"]),
     ],

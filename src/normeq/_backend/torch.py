@@ -14,6 +14,7 @@ from . import tuning
 from .backend import Backend
 from .in_place import InPlaceExecution, factor_by_columns
 from .kernels import Kernels
+from .numpy import NUMPY
 from .records import Array, T, leaves, tree_map
 
 # `python -m benchmarks.tuning` varies each of these.
@@ -54,6 +55,11 @@ class Torch(Backend):
         if name == "add":
             return array.index_add(0, places, values)
         return array.scatter_reduce(0, places.long(), values, "amin")
+
+    def t_tail(self, t: Array, df: Array) -> Array:
+        if not t.is_cpu or _is_tracked(t):
+            return super().t_tail(t, df)
+        return torch.asarray(NUMPY.t_tail(self.to_numpy(t), self.to_numpy(df)))
 
     def to_numpy(self, array: Array) -> Array:
         # Within `torch.func.grad`, a tensor is a wrapper that has no storage of its own.
