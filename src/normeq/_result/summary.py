@@ -58,18 +58,22 @@ def _of_one(fit: FittedModel, terms: list[str]) -> Iterator[str | Table]:
         header = ["", "Estimate", "Std. error", "t value", "Pr(>|t|)", "2.5%", "97.5%"]
         yield Table(header, [[term, *row] for term, row in zip(terms, cells, strict=True)])
         f, p, df_num, df_den = (_on_host(a).item() for a in evaluate(wald.overall, fit))
-        lines = [
-            f"Residual standard error: {number(value(statistics.sigma), 5)} "
-            f"on {value(statistics.df_resid):,} degrees of freedom",
-            f"{lines[0]}, adjusted: {number(value(statistics.r2_adj), 4)}",
+        sigma = number(value(statistics.sigma), 5)
+        overall = (
             f"F-statistic: {number(f, 4)} on {df_num:,} and {df_den:,} degrees of freedom, "
-            f"p-value: {number(p, 3)}",
-            f"Log-likelihood: {number(inferred(inference.loglik))}, "
-            f"AIC: {number(inferred(inference.aic))}, BIC: {number(inferred(inference.bic))}",
-        ]
-        if model.has_halflife:
-            rms = f"Weighted root mean square residual: {number(value(statistics.sigma), 5)}"
-            lines = [rms, f"R-squared: {r2}", lines[2]]
+            f"p-value: {number(p, 3)}"
+        )
+        if model.has_halflife:  # Its weights are not precisions, so there is no likelihood.
+            lines = [f"Weighted root mean square residual: {sigma}", f"R-squared: {r2}", overall]
+        else:
+            lines = [
+                f"Residual standard error: {sigma} "
+                f"on {value(statistics.df_resid):,} degrees of freedom",
+                f"R-squared: {r2}, adjusted: {number(value(statistics.r2_adj), 4)}",
+                overall,
+                f"Log-likelihood: {number(inferred(inference.loglik))}, "
+                f"AIC: {number(inferred(inference.aic))}, BIC: {number(inferred(inference.bic))}",
+            ]
         if model.cov == "cluster" and value(statistics.df_resid):
             which = ", in the way that has fewer" * model.is_two_way
             lines.append(f"Clusters{which}: {int(inferred(inference.df_of_tests)) + 1:,}")

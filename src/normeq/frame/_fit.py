@@ -113,8 +113,8 @@ def fit(
 
     def rows_with(is_chosen: Array) -> Array:
         """How many of these rows each fit has."""
-        if levels:  # Those that were alone in their level have no residual.
-            return np.count_nonzero(result.residuals(X, Y, absorb=levels)[is_chosen] < np.inf, 0)
+        if levels:
+            return np.count_nonzero(rows.is_fitted[is_chosen], axis=0).reshape(result.shape)
         counting = read_options(weights=is_chosen & (rows.w != 0), missing="drop")
         return fitted(Operand(rows.X[:, :0]), Y, counting, 0)[0].n_obs
 
@@ -131,6 +131,7 @@ class _Encoded(NamedTuple):
     X: Array
     Y: Array  # (n, responses)
     w: Array  # The weights or a mask, with 0 for a row that no response can use.
+    is_fitted: Array  # (n, responses); beside factors, without rows that are alone in their level
     x_values: dict[Expression, Value]
     has_gaps: bool  # Whether some rows serve only some of the responses.
     n_dropped: int
@@ -168,7 +169,9 @@ def _encode(
     predictors.learn(x_values, is_fitted, table)
     has_gaps = Y.shape[1] > 1 and not has_y[counts].all()
     dropped = table.length - int(np.count_nonzero(is_complete))
-    return _Encoded(predictors.encode(x_values, counts), Y, w, x_values, has_gaps, dropped)
+    return _Encoded(
+        predictors.encode(x_values, counts), Y, w, is_fitted, x_values, has_gaps, dropped
+    )
 
 
 def _without_singletons(effects: list[Keys], is_fitted: Array) -> Array:
