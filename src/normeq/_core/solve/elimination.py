@@ -17,7 +17,7 @@ from ..._backend import Array, Backend, record, replace, tree_map
 from ..arithmetic import double_double as dd
 from ..arithmetic.double_double import DoubleDouble, Real, as_double_double, choose, rounded
 from ..arithmetic.rounding import in_range
-from .solution import Equations, Solved
+from .solution import Equations, LinearModel, Solved
 
 _PANEL = 64  # `python -m benchmarks.tuning` varies it.
 
@@ -58,17 +58,46 @@ class RankRule:
     magnify the rounding of the larger."""
 
 
-def by_elimination(xp: Backend, equations: Equations, units: Array | None = None) -> Solved:
-    """Solve the equations in double-double, with the columns pivoted if their `units` are given."""
-    rounding = xp.sqrt(equations.rounding_squares)
+def by_elimination(xp: Backend, equations: Equations, model: LinearModel) -> Solved:
+    """Solve the equations in double-double, with the columns pivoted for a minimum norm."""
+    rounding, moments = xp.sqrt(equations.rounding_squares), equations.moments
     tolerated = 0 * rounding if equations.tolerated is None else xp.sqrt(equations.tolerated)
-    rule = RankRule(rounding, tolerated, units)
-    t = eliminated(xp, equations.xx, equations.xy, equations.yy, rule)
+    units = moments.units.x if model.minimum_norm and moments.units else None
+    t = eliminated(
+        xp, equations.xx, equations.xy, equations.yy, RankRule(rounding, tolerated, units)
+    )
     relations, roots = t.relations(xp), t.roots(xp)
+    if model.minimum_norm and xp.may_be_any(model.dependent(t.aliased)):
+        relations = _with_exact_null_vectors(xp, equations, t, relations)
     centre = dd.total(xp, relations * equations.x_mean[..., None], -2).hi
     centre = xp.where(t.aliased, 0.0, centre / roots)
     factor = relations.hi / roots[..., None, :]
     return Solved(factor, centre, t.aliased, t.xy, (equations.yy - t.rss).hi, t.rss)
+
+
+def _with_exact_null_vectors(
+    xp: Backend, equations: Equations, t: Tableau, relations: DoubleDouble
+) -> DoubleDouble:
+    """The relations, with an aliased column regressed on later ones too if that leaves nothing.
+
+    What the earlier columns leave may pass for rounding, and yet be the whole value of a very light
+    row. A minimum norm would then not fit that row.
+    """
+
+    def noise_of(vectors: DoubleDouble) -> Array:
+        return 2 * xp.sqrt(xp.matvec(vectors.hi.mT**2, equations.noise.x))
+
+    products = dd.matmul(xp, equations.xx, relations)
+    products, noise = (
+        dd.matmul(xp, tree_map(lambda a: a.mT, relations), products),
+        noise_of(relations),
+    )
+    is_real = xp.abs(products.hi) > noise[..., None] * noise[..., None, :]
+    is_real = is_real & ~t.aliased[..., None] & t.aliased[..., None, :]
+    slopes = choose(xp, is_real, products / t.pivots[..., None], 0.0)
+    exact = relations - dd.matmul(xp, relations, slopes)
+    left = tree_map(xp.diagonal, products) - dd.total(xp, products * slopes, -2)
+    return choose(xp, (left.hi <= noise_of(exact) ** 2)[..., None, :], exact, relations)
 
 
 def eliminated(xp: Backend, xx: Real, xy: Real, yy: Real, rule: RankRule) -> Tableau:

@@ -32,8 +32,7 @@ def solve_moments(
     """Solve in the precision that the moments come in, and estimate the error."""
     equations, penalty, excess = posed(xp, moments, model, ridge)
     if isinstance(moments.weight, DoubleDouble):
-        units = moments.units.x if model.minimum_norm and moments.units else None
-        solved = by_elimination(xp, equations, units)
+        solved = by_elimination(xp, equations, model)
     else:
         solved = by_cholesky(xp, equations, model)
     if ridge is not None:  # What was minimised includes the penalty, and `rss` does not.
