@@ -69,7 +69,7 @@ def tiles_for(xp, case):
         if case.seed % 3 == 2 and xp.name != "jax":  # JAX would reuse what it has compiled.
             tuning = backend_of(xp.asarray(0.0)).tuning
             rng, entries = np.random.default_rng([4, case.seed]), np.prod(case.shape) * case.plan.n
-            for name in ("working", "row_tile", "solved", "recomputed"):
+            for name in ("working", "row_tile", "solved", "recomputed", "widened"):
                 share = rng.choice([1 / 2, 1 / 10, 1 / 50])
                 elements = max(share * entries * (case.plan.k + 1), 64)
                 patch.setattr(tuning, f"{name}_elements", min(elements, 2**19))

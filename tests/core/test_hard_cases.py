@@ -13,6 +13,28 @@ from ..libraries import host
 STEPS = np.arange(float(N))
 
 
+@pytest.mark.float64
+@pytest.mark.parametrize("weight", [2.0**-50, 2.0**-60])
+def test_a_minimum_norm_fits_a_light_row_that_has_a_dummy_to_itself(xp, weight):
+    """Without that dummy, the others add up to the constant to within the rounding of float32."""
+    level = np.array([0, 0, 1, 1, 2])
+    X, y = (level[:, None] == np.arange(3)).astype("f4"), np.array([1.0, 3, 4, 6, 11])
+    fit = xp.fit(X, y, weights=np.where(level == 2, weight, 1), singular="minimum_norm").check()
+    assert_close(
+        fit.intercept, 6.0, xp.tol
+    )  # The mean of the levels' means, which are 2, 5 and 11.
+    assert_close(fit.coef, [-4.0, -1, 5], xp.tol)
+
+
+@pytest.mark.float64
+def test_a_target_whose_rows_lie_far_from_those_of_the_others_has_its_own_spread(xp):
+    X, y = problem(n=3 * N, k=1, targets=(3,))
+    X[:N] += 2.0**17
+    w = np.ones(y.shape)
+    w[N:, 0] = 0
+    assert_close(xp.fit(X, y, weights=w).check().vif, np.ones((3, 1)), 1e-9)
+
+
 def test_units_do_not_hide_a_column(xp):
     dummy = STEPS % 2
     fit = xp.fit(np.column_stack([1e7 * STEPS, dummy]), STEPS + 2 * dummy).check()

@@ -34,7 +34,7 @@ def rewhiten(
     """The solution with a better factor. Its lines are still to be corrected."""
     design, factor = s.design, kept_factor(xp, s)
     kept = replace(design, factor=factor)
-    weight, total, gram = rows.accumulate(xp, WHITENED, _whitened_products, kept)
+    weight, total, gram, squares = rows.accumulate(xp, WHITENED, _whitened_products, kept)
     gram = gram / weight[..., None, None]
     if ridge is not None:
         gram = gram + mean_penalty(xp, design, ridge)[..., None, None] * xp.gram(factor)
@@ -53,12 +53,13 @@ def rewhiten(
     variance_error = error + 2 * mean_error / (1 + norm(xp, mean))
     is_accurate = variance_error <= 2 * promise(xp, model.result_type(xp, factor)).stderr
     is_accurate = is_accurate & xp.all(xp.isfinite(xp.diagonal(second)), axis=-1)
-    # The origin may be what made the factor rough, and predictions would cancel about it too.
+    # The origin may be what made the factor rough. Spreads and predictions cancel about it too.
     centre = two_sum(design.shift, design.offset)
     design = replace(
         design,
         shift=centre.hi,
         offset=centre.lo,
+        spread=xp.sqrt(squares / weight[..., None]),
         factor=xp.where(is_aliased, design.factor, factor @ second),
         whitened_mean=mean,
         is_accurate=is_accurate,
@@ -70,4 +71,5 @@ def rewhiten(
 def _whitened_products(xp: Backend, block: Block, design: Design) -> tuple[Array, ...]:
     z = xp.deviations(xp.deviations(block.x, design.shift), design.offset)
     w = relative_weights(xp, block, design.root_weight)
-    return xp.kernels.design_products(z @ design.factor, w)
+    squares = xp.inner(z.mT if w is None else xp.weighted_columns(z, w), z.mT)
+    return *xp.kernels.design_products(z @ design.factor, w), squares
