@@ -202,20 +202,12 @@ def _matrix_products(z: Array, v: Array, w: Array | None) -> tuple[Array, ...]:
 
 def _gram(z: Array, w: Array | None) -> Array:
     """z'Wz, by products of panels of columns above the diagonal."""
-    panels = jnp.array_split(z, _panel_count(z.shape[-1]), axis=-1)
+    panels = jnp.array_split(z, min(math.ceil(z.shape[-1] / _PANEL), 4) or 1, axis=-1)
     if len(panels) > 1:  # XLA's quickest product wants the summed axis last in memory.
         panels = [a.mT for a in lax.optimization_barrier([panel.mT for panel in panels])]
-    return _symmetric(panels if w is None else [panel * w.mT for panel in panels], panels)
-
-
-def _panel_count(columns: int) -> int:
-    return min(math.ceil(columns / _PANEL), 4) or 1
-
-
-def _symmetric(left: list[Array], right: list[Array]) -> Array:
-    """A symmetric product of two matrices, given as panels of columns."""
-    span = range(len(right))
-    upper = {(i, j): _product(left[i], right[j]) for i in span for j in span[i:]}
+    left = panels if w is None else [panel * w.mT for panel in panels]
+    span = range(len(panels))
+    upper = {(i, j): _product(left[i], panels[j]) for i in span for j in span[i:]}
     return jnp.block([[upper[i, j] if i <= j else upper[j, i].mT for j in span] for i in span])
 
 
