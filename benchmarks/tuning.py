@@ -113,7 +113,6 @@ TUNED = {
     "jax": [
         ("operations.Jax", "sum max all", ["gradient", "targets"]),
         ("kernels.JaxKernels", "cross_products", ["tall", "mid batch", "targets", "wide"]),
-        ("kernels.JaxKernels", "gram", ["dual"]),
         ("kernels.CpuKernels", "inverse_cholesky", ["batch, 10 columns", "dual"]),
         ("kernels.JaxKernels", "residual_products", ["gradient"]),
         ("execution.JaxExecution", "on_small_matrices", ["small batch"]),

@@ -65,7 +65,6 @@ def grams(*shape):
         ("inner", (normal(3), normal(1, 3))),
         ("once", ((normal(3), normal(2, 1)),)),
         *(("gram", (normal(2, 50, k),)) for k in (1, 5, 70)),
-        ("gram", (normal(2, 50, 300),)),
         ("diagonal", (normal(4, 3, 3),)),
         *(("deviations", (normal(2, 4, n, 3), normal(4, 3))) for n in (9, 2304, 2500)),
         *(("row_deviations", (normal(2, m, 9), normal(2, m))) for m in (3, 20)),

@@ -26,10 +26,6 @@ class Kernels:
         """`cross_products` of z and `v - z @ coef` about 0. Derivatives hold `coef` fixed."""
         return *self.design_products(z, w), *self.target_products(z, v - self.xp.matvec(z, coef), w)
 
-    def gram(self, z: Array) -> Array:
-        """z'z, for a large z."""
-        return self.xp.gram(z)
-
     def design_products(self, z: Array, w: Array | None) -> tuple[Array, ...]:
         """The weighted sums of 1, z and z z'. The last is the Gram matrix X'WX."""
         xp, (*fits, n, k) = self.xp, z.shape

@@ -45,9 +45,6 @@ class JaxKernels(Kernels):
         v = -y_shift[..., None, :] + y.mT
         return _matrix_products(self.xp.deviations(x, x_shift), v, w)
 
-    def gram(self, z: Array) -> Array:
-        return _gram(z, None)
-
     def residual_products(self, z: Array, v: Array, w: Array, coef: Array) -> tuple[Array, ...]:
         if not 0 < z.shape[-1] <= ENTRYWISE_COLUMNS or not MANY_FITS <= size_of(v.shape) <= size_of(
             w.shape

@@ -138,7 +138,7 @@ def row_products(
     def products(xp: Backend, x: Array, _: Array, weighting: Weighting) -> tuple[Array, Array]:
         z, shift = weighting.deviations(xp, x)
         z = xp.where(xp.isfinite(z), z, 0.0) if blocking is AT_ONCE else z
-        return xp.kernels.gram(z), xp.inner(shift, shift)
+        return xp.gram(z), xp.inner(shift, shift)
 
     gram, shift_square = accumulate_columns(xp, rows, blocking, products, None, weighting)
     return gram, shift_square
