@@ -20,9 +20,7 @@ def test_a_minimum_norm_fits_a_light_row_that_has_a_dummy_to_itself(xp, weight):
     level = np.array([0, 0, 1, 1, 2])
     X, y = (level[:, None] == np.arange(3)).astype("f4"), np.array([1.0, 3, 4, 6, 11])
     fit = xp.fit(X, y, weights=np.where(level == 2, weight, 1), singular="minimum_norm").check()
-    assert_close(
-        fit.intercept, 6.0, xp.tol
-    )  # The mean of the levels' means, which are 2, 5 and 11.
+    assert_close(fit.intercept, 6.0, xp.tol)  # The levels' means are 2, 5 and 11.
     assert_close(fit.coef, [-4.0, -1, 5], xp.tol)
 
 

@@ -129,6 +129,7 @@ def sorted_by_group(
     numbers = xp.indices(n, codes.values)[:, None]
     dealt = grouped(xp, Rows(numbers, numbers, None, rows.dtype), codes).tiles
     is_filled, index = (a[..., 0] for a in (dealt.w, dealt.x))
+    # Each row fills one place in the tiles, so the sum of its places inverts the permutation.
     row = xp.reshape(xp.where(is_filled, index, n), (-1,))
     position = xp.segment_sum(xp.indices(row.shape[0], row), row, n + 1)[:n]
     flat = xp.reshape(xp.where(is_filled, index, index[:, :1]), (-1,))

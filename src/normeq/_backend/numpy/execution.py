@@ -18,8 +18,9 @@ _SETTINGS = contextvars.Context()
 _SETTINGS.run(np.seterr, all="ignore")  # Bad values are reported through each fit's status.
 _SETTINGS.run(np.setbufsize, _BUFFER)
 
-# glibc gives memory back once twice the largest block that was freed lies idle, and each tile
-# would then fault its own in anew. So free the largest that it notices. No page is touched.
+# glibc returns idle memory to the system once it exceeds twice the largest block freed so far, and
+# every tile would then fault in new pages. Freeing one block of nearly the largest size that glibc
+# counts raises that threshold. None of its pages is touched.
 np.empty(30 * 2**20, np.uint8)
 
 

@@ -17,7 +17,7 @@ MANY_FITS = 64  # ...this many fits.
 
 _TINY = 256  # With up to this many entries, a call costs more than its arithmetic.
 _SHORT_ROW = 8  # Up to here, loops had better run along the columns, although those are strided.
-_REPEATED = 256  # The rows that a shift is repeated for, where there are many more.
+_REPEATED = 256  # A shift is subtracted from a long table in blocks of this many rows.
 _HEAD = 16  # The rows among which a first one that counts is sought before the rest.
 _SUMMED_IN_SEQUENCE = 32  # More would cost accuracy.
 _FAR_T = 1e150  # Beyond this, SciPy's tail of t overflows.
@@ -160,10 +160,12 @@ class NumPy(Backend):
             return super().deviations(x, shift)
         # Broadcasting would run one short loop for each row.
         *fits, n, k = x.shape
-        rows = np.repeat(shift[..., None, :], n if n <= 8 * _REPEATED else _REPEATED, axis=-2)
-        if rows.shape[-2] == n:
+        is_short = n <= 8 * _REPEATED
+        rows = np.repeat(shift[..., None, :], n if is_short else _REPEATED, axis=-2)
+        if is_short:
             return np.subtract(x, rows, out=rows if rows.shape == x.shape else None)
-        z, (count, rest) = np.empty(x.shape, np.result_type(x, rows)), divmod(n, _REPEATED)
+        z = np.empty(x.shape, np.result_type(x, rows))
+        count, rest = divmod(n, _REPEATED)
         given, out = (a[..., rest:, :].reshape(*fits, count, _REPEATED, k) for a in (x, z))
         np.subtract(given, rows[..., None, :, :], out=out)
         np.subtract(x[..., :rest, :], rows[..., :rest, :], out=z[..., :rest, :])

@@ -109,8 +109,7 @@ class Problems(abc.ABC):
             return shape
         tile: Shape = ()
         for extent, designs in zip(self.shape[::-1], self.design_shape[::-1], strict=True):
-            # It takes two fits along an axis to see that they share a result.
-            room = max(fits // math.prod(tile), 1 if designs == extent else 2)
+            room = max(fits // math.prod(tile), least_in_tile(extent, designs))
             part = math.ceil(extent / math.ceil(extent / room))
             part += -part % _ALIGNED * (part > 16 * _ALIGNED)
             tile = (min(part, extent), *tile)
@@ -172,6 +171,14 @@ class RowSource(Problems):
 
         The summand must treat each row alone, as a block may begin and end anywhere.
         """
+
+
+def least_in_tile(fits: int, distinct: int) -> int:
+    """The fewest fits that a tile may have along an axis, where `distinct` have data of their own.
+
+    A result that fits share has an extent of 1. In a tile of one fit, so would every other result.
+    """
+    return 1 if distinct == fits else 2
 
 
 @functools.lru_cache(maxsize=256)

@@ -40,7 +40,7 @@ class Rows(RowSource):
     key: Any = None  # (*batch, n, 1): each row's cluster or period; a tuple of them for two ways
     shares_x: bool = static(default=False)  # Whether `x` serves all weightings without zeroing.
     is_empty: bool = static(default=False)  # Whether its one row only stands in for none.
-    key_counts: tuple[int, ...] = static(default=())  # Above each key's codes; 0 if unknown.
+    key_counts: tuple[int, ...] = static(default=())  # A bound on each key's codes, or 0.
     levels: tuple[Array, ...] | None = None  # Like the key, for each set of effects; largest first.
     level_counts: tuple[int, ...] = static(default=())  # In the order that the sets were given.
     x_low: Array | None = None  # Where x and y are double-double numbers: their smaller parts.

@@ -99,7 +99,8 @@ def has_many_columns(rows: RowSource) -> bool:
 def starts_in_float64(xp: Backend, rows: RowSource) -> bool:
     """Whether a first pass over float32 data in its own type would save too little to be tried.
 
-    So it is for little data. A design that is nearly square is also unlikely to keep the promise.
+    So it is for little data, and for one table of moderate size with few columns. A design that is
+    nearly square is also unlikely to keep the promise.
     """
     is_square = rows.k > _FEW_COLUMNS and rows.n < _ROWS_PER_COLUMN * rows.k
     is_short = _is_one_table(rows) and rows.entries <= xp.tuning.widened_elements

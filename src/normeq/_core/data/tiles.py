@@ -19,7 +19,7 @@ from ..._backend import (
 )
 from ..arithmetic.double_double import DoubleDouble, Real, rounded
 from .passes import AT_ONCE, SQUARES, WHITENING_COPIES, Blocking
-from .problems import Block, RowSource, broadcast
+from .problems import Block, RowSource, broadcast, least_in_tile
 from .rows import Rows
 
 LEAST_ROWS = 512  # Fits are split before rows get fewer, as matrix products need long operands.
@@ -58,10 +58,10 @@ def map_rows(
         tile = tile_of(xp, shape, distinct, cost, width)
 
         def of_tile(pick: Pick) -> T:
-            if tile[:-1] == shape[:-1]:
-                return function(xp, tree_map(pick, per_row), per_fit)
-            # With an axis of rows that they share, the fits' arrays are picked as the rows' are.
-            fits = tree_map(lambda a: pick(a[(*before, None, ...)])[(*before, 0, ...)], per_fit)
+            fits = per_fit
+            if tile[:-1] != shape[:-1]:
+                # Given an axis of rows that they share, the fits' arrays are picked like the rows'.
+                fits = tree_map(lambda a: pick(a[(*before, None, ...)])[(*before, 0, ...)], fits)
             return function(xp, tree_map(pick, per_row), fits)
 
         return xp.execution.map_fits(of_tile, shape, tile)
@@ -143,8 +143,7 @@ def tile_of(xp: Backend, shape: Shape, distinct: Shape, cost: float, width: int)
     rows = max(elements / (cost * math.prod(fits)), LEAST_ROWS)
     tile: Shape = (_even_part(n, min(rows, elements / max(cost, width))),)
     for extent, own in zip(fits[::-1], distinct[::-1], strict=True):
-        # It takes two fits along an axis to see that they share a result.
-        room = max(elements / (cost * math.prod(tile)), 1 if own == extent else 2)
+        room = max(elements / (cost * math.prod(tile)), least_in_tile(extent, own))
         tile = (_even_part(extent, room), *tile)
     return tile
 

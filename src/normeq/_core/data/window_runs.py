@@ -94,7 +94,7 @@ class WindowRuns(Problems):
         blocks = self.rows.blocks
         if blocks.length is None:
             return math.inf
-        # Each tile also sums up to two blocks that other tiles do, which must not be most of it.
+        # A tile sums the blocks at its ends again, so it needs many more blocks than those two.
         least = 8 * (blocks.length if blocks.has_suffixes else blocks.run_length) * self.shape[-1]
         return max(self.fits_in(xp.tuning.summed_elements, self.n), least * DOUBLE_DOUBLE_COPIES)
 
@@ -137,7 +137,7 @@ class WindowRuns(Problems):
         return xp.take(flat, xp.nonzero(is_new)[0]), xp.reshape(which, run.shape), slot
 
     def _enough_runs(self, xp: Backend, run: Array) -> tuple[Array, Array]:
-        """A fixed number of runs that has all those named, and the place of each among them.
+        """A fixed number of runs that includes every one in `run`, and their places among those.
 
         Traced windows are consecutive, so those of one length read a known share of the runs.
         """

@@ -1,7 +1,7 @@
 """One small design, fitted with no scheduling and with no axis for what there is only one of.
 
-This is the first method of `solve/solver.py`, which takes over if that does not settle the fit. It
-assigns to arrays, and is only for a back end that has a `for_one_design`.
+These are methods 1 and 2 of `solve/solver.py`, which takes over if they do not settle the fit. This
+module assigns to arrays, and is only for a back end that has a `for_one_design`.
 """
 
 import math
@@ -45,13 +45,14 @@ def small_fit(
         s = solve_sums(light, sums, model, ridge)
         if ridge is not None or not light.may_be_any(s.status):
             return s
-        return without_dependent_columns(xp, rows, _with_axes(s), _sums_with_axes(sums), model)
+        s, sums = _solution_with_axis(s), _sums_with_axis(sums)
+        return without_dependent_columns(xp, rows, s, sums, model)
 
     problem, is_narrow = (rows, model, ridge), rows.dtype != xp.float64
     s = in_float64(light, first_methods, *problem) if is_narrow else first_methods(light, *problem)
     is_settled = not light.may_be_any(s.status)
     if has_targets or not is_settled:
-        s, ridge = _with_axes(s), _with_axis(ridge)
+        s, ridge = _solution_with_axis(s), _with_axis(ridge)
     if not is_settled:
         s = retried(xp, rows, s, model, ridge)
         s = project_to_minimum_norm(xp, s, model) if model.minimum_norm else s
@@ -62,14 +63,15 @@ def _with_axis(tree: T) -> T:
     return tree_map(operator.itemgetter(None), tree)
 
 
-def _with_axes(s: Solution) -> Solution:
+def _solution_with_axis(s: Solution) -> Solution:
     """The solution with an axis of targets on every array, as the other methods take it."""
     if not s.status.ndim:
         return _with_axis(s)
     return s if s.design.count.ndim else replace(s, design=_with_axis(s.design))
 
 
-def _sums_with_axes(sums: Sums) -> Sums:
+def _sums_with_axis(sums: Sums) -> Sums:
+    """The sums with an axis of targets. Those of y have it already if there are several."""
     if not sums.origin.y.ndim:
         return _with_axis(sums)
     products = _with_axis(sums.products[:3]) + sums.products[3:]

@@ -63,9 +63,8 @@ def by_elimination(xp: Backend, equations: Equations, model: LinearModel) -> Sol
     rounding, moments = xp.sqrt(equations.rounding_squares), equations.moments
     tolerated = 0 * rounding if equations.tolerated is None else xp.sqrt(equations.tolerated)
     units = moments.units.x if model.minimum_norm and moments.units else None
-    t = eliminated(
-        xp, equations.xx, equations.xy, equations.yy, RankRule(rounding, tolerated, units)
-    )
+    rule = RankRule(rounding, tolerated, units)
+    t = eliminated(xp, equations.xx, equations.xy, equations.yy, rule)
     relations, roots = t.relations(xp), t.roots(xp)
     if model.minimum_norm and xp.may_be_any(model.dependent(t.aliased)):
         relations = _with_exact_null_vectors(xp, equations, t, relations)
@@ -87,14 +86,11 @@ def _with_exact_null_vectors(
     def noise_of(vectors: DoubleDouble) -> Array:
         return 2 * xp.sqrt(xp.matvec(vectors.hi.mT**2, equations.noise.x))
 
-    products = dd.matmul(xp, equations.xx, relations)
-    products, noise = (
-        dd.matmul(xp, tree_map(lambda a: a.mT, relations), products),
-        noise_of(relations),
-    )
-    is_real = xp.abs(products.hi) > noise[..., None] * noise[..., None, :]
-    is_real = is_real & ~t.aliased[..., None] & t.aliased[..., None, :]
-    slopes = choose(xp, is_real, products / t.pivots[..., None], 0.0)
+    transposed, noise = tree_map(lambda a: a.mT, relations), noise_of(relations)
+    products = dd.matmul(xp, transposed, dd.matmul(xp, equations.xx, relations))
+    is_above_noise = xp.abs(products.hi) > noise[..., None] * noise[..., None, :]
+    is_aliased_on_kept = ~t.aliased[..., None] & t.aliased[..., None, :]
+    slopes = choose(xp, is_above_noise & is_aliased_on_kept, products / t.pivots[..., None], 0.0)
     exact = relations - dd.matmul(xp, relations, slopes)
     left = tree_map(xp.diagonal, products) - dd.total(xp, products * slopes, -2)
     return choose(xp, (left.hi <= noise_of(exact) ** 2)[..., None, :], exact, relations)

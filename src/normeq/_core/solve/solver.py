@@ -49,7 +49,7 @@ def solve_rows(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | 
     if model.precision == "extended":
         return compiled(solve_most_accurately)(xp, rows, model, ridge)
     if model.precision == "auto" and _pilot_needs_float64(xp, rows, model, ridge):
-        return compiled(_without_float32)(xp, rows, model, ridge)
+        return compiled(_start_in_float64)(xp, rows, model, ridge)
     return retried(xp, rows, compiled(_first_pass)(xp, rows, model, ridge), model, ridge)
 
 
@@ -73,14 +73,15 @@ def _pilot_needs_float64(
     return xp.may_be_any(is_inaccurate(xp, compiled(_refined_if_cheaper)(xp, sample, s, problem)))
 
 
-def _without_float32(xp: Backend, rows: RowSource, *args: Any) -> Solution:
+def _start_in_float64(xp: Backend, rows: RowSource, *args: Any) -> Solution:
+    """Methods 1 and 2 in float64, and then method 5 for the fits that are still in doubt."""
     s = _solve_in_float64(xp, rows, *args)
     return recompute_flagged(xp, rows, is_inaccurate(xp, s), _retry_in_double_double, s, *args)
 
 
 def _first_pass(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None) -> Solution:
     if model.precision == "auto" and can_widen(xp, rows) and starts_in_float64(xp, rows):
-        return in_float64(xp, solve_in_working_precision, rows, model, ridge)
+        return _solve_in_float64(xp, rows, model, ridge)
     return solve_in_working_precision(xp, rows, model, ridge)
 
 
@@ -125,7 +126,8 @@ def _retry_inaccurate(xp: Backend, rows: RowSource, s: Solution, *args: Any) -> 
 def _retry(xp: Backend, rows: RowSource, s: Solution, *args: Any) -> Solution:
     if is_worth_compiling(xp, rows):
         s = _tried(xp, rows, rewhiten, s, args, _is_usable(s) & ~s.design.is_accurate)
-    if not is_little_program(xp, rows):  # The split would then do the same for as little.
+    # On little data, split products cost so little more that only their method is compiled.
+    if not is_little_program(xp, rows):
         s = _refined_plainly(xp, rows, s, args)
     refined = partial(refine, split_residual_means)
     s = _tried(xp, rows, refined, s, args, _is_usable(s) & s.design.is_accurate)

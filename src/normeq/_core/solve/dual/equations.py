@@ -166,9 +166,10 @@ def dual_matrix(xp: Backend, dual: Dual, products: Real) -> tuple[Real, Array]:
     weighting, penalties = dual.weighting, dual.penalties(xp)
     squares = xp.diagonal(rounded(products))
     if dual.has_intercept:
-        mean_square = xp.inner(squares, weighting.share)[..., None]
+        mean_square = weighting.mean(xp, squares)[..., None]
         mean_square = xp.constant(positive_or_one(xp, mean_square))
-        means = weighting.across().mean(xp, products)  # Of the rows, and so of the columns too.
+        # The products are symmetric, so the means of their rows are those of their columns.
+        means = weighting.across().mean(xp, products)
         rest = weighting.centred(xp, means) - mean_square
         products, squares = products - means[..., None] - rest[..., None, :], squares + mean_square
     return products + xp.identity(penalties) * penalties[..., None], squares + penalties

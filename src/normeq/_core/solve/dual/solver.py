@@ -179,8 +179,8 @@ def _first_slopes(
         mean, size = xp.matvec(z, weighting.share), norm(xp, z)
         # Without an intercept the mean is taken as 0, but still shows what is not finite.
         offset = mean * float(weighting.heaviest is not None)
-        is_even = weighting.present is None
-        square = size**2 / rows.n if is_even else xp.matvec(z * z, weighting.share)
+        is_unweighted = weighting.present is None
+        square = size**2 / rows.n if is_unweighted else xp.matvec(z * z, weighting.share)
         shift, spread = xp.broadcast_to(shift, offset.shape), xp.sqrt(xp.abs(square - offset**2))
         return (shift, offset, spread, size), z @ probes, xp.matvec(z, alpha)
 
@@ -202,7 +202,8 @@ def _first_slopes(
         norm(xp, responses),
         of_intercept,
     )
-    return f, coef, _dot_error(xp, alpha) * size * largest(xp, xp.abs(alpha))[..., None]
+    term_norm = size * largest(xp, xp.abs(alpha))[..., None]  # It bounds the terms of each z'α.
+    return f, coef, _dot_error(xp, alpha) * term_norm
 
 
 def _dot_error(xp: Backend, like: Array) -> float:
@@ -231,9 +232,7 @@ def _keeps_promise(
     y_spread = xp.sqrt(xp.inner(v * weighting.share, v))
     scale = xp.maximum(largest(xp, xp.abs(coef) * f.spread), y_spread)
     holds = largest(xp, (f.response * size[..., None] + rounding) * f.spread) <= allowed * scale
-    scale = (
-        xp.abs(xp.inner(dual.y, weighting.share)) + y_spread + xp.inner(xp.abs(coef), xp.abs(mean))
-    )
+    scale = xp.abs(weighting.mean(xp, dual.y)) + y_spread + xp.inner(xp.abs(coef), xp.abs(mean))
     return holds & (f.intercept_response * size + norm(xp, rounding * mean) <= allowed * scale)
 
 
@@ -330,7 +329,7 @@ def _assemble(
     coef, v = state.coef * unit[..., None], weighting.centred(xp, dual.v)
     residuals = dual.penalties(xp) * state.alpha + found.residuals
     unexplained = xp.inner(residuals * weighting.share, residuals)
-    y_offset = xp.inner(dual.v, weighting.share) * unit * float(dual.has_intercept)
+    y_offset = weighting.mean(xp, dual.v) * unit * float(dual.has_intercept)
     y_shift, at_shift = dual.y_shift * unit, y_offset - xp.inner(f.offset, coef)
     is_held = xp.all(xp.isfinite(coef), axis=-1) & in_range(xp, dual.root_weight)
 
