@@ -29,6 +29,22 @@ def test_a_window_has_the_rows_of_its_span(xp, window):
         assert_same_fit(fit.select((slice(None), i)), alone, 30 * xp.tol)
 
 
+@pytest.mark.parametrize(("window", "busiest"), [(None, 3000), (20, 9)])
+def test_each_part_of_a_long_ragged_series_has_its_own_rows(xp, window, busiest):
+    """It is fitted in tiles, whose windows may reach far beyond their own rows."""
+    length, rng = 200_000, np.random.default_rng(0)
+    X, y = problem(n=length, k=2)
+    rows_by_date = rng.integers(busiest // 2, busiest, length) // (1 + np.arange(length) // 500 % 2)
+    time = np.searchsorted(np.cumsum(rows_by_date), np.arange(length))
+    fit = xp.call(normeq.fit_rolling, X, y, window, time=time)
+    assert not host(fit.status)[100:].any()
+    coef, reference = host(fit.coef), normeq.fit_rolling(X, y, window, time=time).coef
+    assert_close(coef[100:], reference[100:], 30 * xp.tol)
+    for i in rng.integers(100, length, 20):
+        rows = (time[i] - (window or np.inf) < time) & (time[i] >= time)
+        assert_close(coef[i], normeq.fit(X[rows], y[rows]).coef, 30 * xp.tol)
+
+
 @pytest.mark.parametrize("time", [None, TIME])
 def test_a_halflife_weighs_the_rows_so_far(xp, time):
     X, y = problem(n=n)

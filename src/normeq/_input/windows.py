@@ -11,7 +11,7 @@ import numpy as np
 
 from .._backend import NUMPY, Array, Backend, backend_of, replace, tree_map
 from .._core.data.rows import Rows
-from .._core.data.spans import Clock, Spans, between, longest_run, of_length
+from .._core.data.spans import Clock, Spans, between, expanding, longest_run, of_length
 from .arrays import NotRealError, operand_of
 from .covariance import whole_number
 from .labels import check_indexes, library_of
@@ -96,7 +96,7 @@ def _in_time(xp: Backend, time: Array, window: Any, series: Any, most: int) -> t
     last, own_first = up_to(time) - 1, up_to(time, "left")
     periods = xp.cumulative_sum(xp.astype(own_first == rows, integer)) - 1
     if before is None:
-        spans = replace(of_length(xp, rows, rows.shape[0], most), last=last)
+        spans = expanding(xp, rows, last, most)
     else:
         spans = between(xp, xp.minimum(up_to(before), own_first), last, most)
     if not xp.is_traced(time):

@@ -7,7 +7,7 @@ Windows that expand are prefixes of one block. Several series may lie end to end
 
 import math
 
-from ..._backend import Array, Backend, DType, record, static
+from ..._backend import Array, Backend, DType, record, replace, static
 
 
 @record
@@ -19,7 +19,10 @@ class Blocks:
     runs: int = static()  # In all the blocks.
     most_runs: int = static()  # In any one.
     has_suffixes: bool = static()  # Whether windows ever lose a row.
-    length: int | None = static(default=None)  # That of all but the last, if they have one.
+    spare_runs: int = static()  # Consecutive windows read their share of the runs, and this many.
+    length: int | None = static(
+        default=None
+    )  # That of all but the last, if each row ends a window.
 
 
 @record
@@ -62,21 +65,35 @@ def of_length(xp: Backend, rows: Array, length: int, most: int) -> Spans:
     run = _even_part(length, most)
     each = math.ceil(length / run)
     starts = xp.clip(xp.indices(math.ceil(n / length) + 1, rows) * length, max=n)
-    blocks = Blocks(starts, run, whole * each + math.ceil(rest / run), each, length < n, length)
+    runs, spare = whole * each + math.ceil(rest / run), 2 * each + 1 if length < n else 2
+    blocks = Blocks(starts, run, runs, each, length < n, spare, length)
     return Spans(xp.clip(rows - (length - 1), min=0), rows, blocks, length)
+
+
+def expanding(xp: Backend, rows: Array, last: Array, most: int) -> Spans:
+    """Windows from the first row to these last ones."""
+    spans = of_length(xp, rows, rows.shape[0], most)
+    ahead = rows.shape[0] if xp.is_traced(last) else int(xp.max(last - rows))
+    if not ahead:
+        return spans
+    spare = spans.blocks.spare_runs + math.ceil(ahead / spans.blocks.run_length)
+    return replace(spans, last=last, blocks=replace(spans.blocks, spare_runs=spare, length=None))
 
 
 def between(xp: Backend, first: Array, last: Array, most: int) -> Spans:
     """Windows with these first and last rows, neither of which ever falls."""
     n, starts = first.shape[0], _block_starts(xp, first)
     if xp.is_traced(starts):  # Any row may be a block.
-        return Spans(first, last, Blocks(starts, 1, n, n, True), n, is_traced=True)
+        return Spans(first, last, Blocks(starts, 1, n, n, True, n), n, is_traced=True)
     sizes = starts[1:] - starts[:-1]
     # With twice the mean size, most blocks take one run, and padding at most triples the work.
     run = _even_part(int(xp.max(sizes)), min(math.ceil(2 * n / sizes.shape[0]), most))
     runs = (sizes + (run - 1)) // run
     has_suffixes = bool(xp.any(xp.take(first, starts[:-1]) < starts[:-1]))
-    blocks = Blocks(starts, run, int(xp.sum(runs)), int(xp.max(runs)), has_suffixes)
+    total, most_runs = int(xp.sum(runs)), int(xp.max(runs))
+    ahead = xp.cumulative_sum(runs) - starts[1:] * total // n  # Of an even share of the runs.
+    spare = int(xp.max(ahead) - xp.min(ahead)) + 2 * most_runs + 1
+    blocks = Blocks(starts, run, total, most_runs, has_suffixes, spare)
     return Spans(first, last, blocks, int(xp.max(last - first)) + 1)
 
 

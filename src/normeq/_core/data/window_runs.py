@@ -91,11 +91,9 @@ class WindowRuns(Problems):
         return *batch, least, min(max(int(fits // least), 2), targets)
 
     def solved_after_summing(self, xp: Backend) -> float:
-        blocks = self.rows.blocks
-        if blocks.length is None:
-            return math.inf
-        # A tile sums the blocks at its ends again, so it needs many more blocks than those two.
-        least = 8 * (blocks.length if blocks.has_suffixes else blocks.run_length) * self.shape[-1]
+        # A tile sums some runs at its ends again, so it needs many more than those.
+        blocks, (*_, windows, targets) = self.rows.blocks, self.shape
+        least = 4 * blocks.spare_runs * windows / blocks.runs * targets
         return max(self.fits_in(xp.tuning.summed_elements, self.n), least * DOUBLE_DOUBLE_COPIES)
 
     def lots(self, xp: Backend) -> tuple[int, int]:
@@ -106,50 +104,6 @@ class WindowRuns(Problems):
         # Where shapes are fixed, any windows of a series cost as much as all of them.
         is_whole = axis == len(self.shape) - 2 and xp.is_traced(self.rows.last)
         return self.shape[axis] if is_whole else super().lot(xp, axis)
-
-    def slots(self, xp: Backend) -> tuple[Array, Array, Array]:
-        """The runs that the windows read, and for each window, which of those and which slot.
-
-        The last two have a first axis for the prefix and any suffix.
-        """
-        blocks, length = self.rows.blocks, self.rows.blocks.run_length
-        starts, first, last = (
-            xp.reshape(a, (-1,)) for a in (blocks.starts, self.rows.first, self.rows.last)
-        )
-        if blocks.length is None:
-            block = xp.astype(xp.searchsorted(starts, last, side="right"), last.dtype) - 1
-        else:
-            block = last // blocks.length
-        start = xp.take(starts, block)
-        parts = [(xp.take(self.runs.first_of_block, block), last + 1 - start)]
-        if blocks.has_suffixes:
-            earlier = xp.take(self.runs.first_of_block, xp.clip(block - 1, min=0))
-            parts.append((blocks.runs + earlier, start - first))
-        run, slot = map(xp.stack, zip(*parts, strict=True))
-        if blocks.most_runs > 1:
-            passed = xp.clip(slot - 1, min=0) // length
-            run, slot = run + passed, slot - passed * length
-        if xp.is_traced(run):
-            return *self._enough_runs(xp, run), slot
-        flat = xp.reshape(run, (-1,))
-        is_new = xp.concat([flat[:1] >= 0, flat[1:] != flat[:-1]])
-        which = xp.cumulative_sum(xp.astype(is_new, run.dtype)) - 1
-        return xp.take(flat, xp.nonzero(is_new)[0]), xp.reshape(which, run.shape), slot
-
-    def _enough_runs(self, xp: Backend, run: Array) -> tuple[Array, Array]:
-        """A fixed number of runs that includes every one in `run`, and their places among those.
-
-        Traced windows are consecutive, so those of one length read a known share of the runs.
-        """
-        blocks, windows = self.rows.blocks, run.shape[-1]
-        if blocks.length is None or windows == self.rows.series.n:
-            return xp.indices(self.runs.row.shape[0], run), run
-        # Suffixes run backwards, so a range of them has the whole of its first and last blocks.
-        spare = 2 * blocks.most_runs + 1 if blocks.has_suffixes else 2
-        count = min(math.ceil(windows * blocks.most_runs / blocks.length) + spare, blocks.runs)
-        start = xp.clip(xp.min(run, axis=-1, keepdims=True), max=self.runs.row.shape[0] - count)
-        place = run - start + xp.indices(run.shape[0], run)[:, None] * count
-        return xp.reshape(start + xp.indices(count, run), (-1,)), place
 
     def rows_of(self, xp: Backend, runs: Array) -> Array:
         """The row of each slot of these runs. Beyond a block's end, nothing reads it."""
@@ -185,6 +139,14 @@ class WindowRuns(Problems):
         tile = Problems.tile(runs, max(2 * xp.tuning.solved_elements / entries, 1), runs.shape)
         found = xp.execution.map_fits(of_tile, runs.shape, tile)
         return tree_map(lambda a: xp.expand_dims(xp.moveaxis(a, axis, -1), axis=axis), found)
+
+
+def entries_at(xp: Backend, tree: Any, index: Array) -> Any:
+    """The entries along the last axis, which takes the shape of the index."""
+    flat = xp.reshape(index, (-1,))
+    return tree_map(
+        lambda a: xp.reshape(xp.take(a, flat, axis=a.ndim - 1), (*a.shape[:-1], *index.shape)), tree
+    )
 
 
 def by_window(xp: Backend) -> Callable[[Array], Array]:

@@ -10,7 +10,6 @@ mean of its earlier rows, so drift costs no digits. A window that this origin or
 suit ends up `INACCURATE` or `NONFINITE`, and `solve/windows.py` refits it.
 """
 
-import functools
 import math
 import operator
 from typing import Any
@@ -25,7 +24,8 @@ from ..arithmetic.status import Status, flag
 from ..data.problems import Block
 from ..data.spans import Clock
 from ..data.window_rows import WindowRows, halved, staleness
-from ..data.window_runs import WindowRuns, by_window, runs_of
+from ..data.window_runs import WindowRuns, by_window, entries_at, runs_of
+from ..data.window_slots import slots_of
 from .origin import Origin, Tally
 from .packed import PackedSums, merged, moved, products_about, unpacked
 from .sums import Sums, Units, relative_weights
@@ -119,24 +119,23 @@ def in_precision(xp: Backend, windows: Windows, *, extended: bool) -> Windows:
 
 def window_sums(xp: Backend, windows: Windows) -> Sums:
     """The sums of each window."""
-    runs, run, slot = windows.slots(xp)
+    slots = slots_of(xp, windows)
+    runs = slots.runs
     origin, earlier = tree_map(
         lambda a: xp.take(a, runs, axis=-1), (windows.origin, windows.earlier)
     )
     rows, decay = windows.rows_of(xp, runs), None
     if windows.clock is not None:
-        now = _at(xp, windows.clock, rows)
+        now = entries_at(xp, windows.clock, rows)
         decay = halved(xp, now.since(xp, tree_map(lambda a: xp.roll(a, 1, axis=-2), now)))
     terms = products_about(xp, _values(xp, windows, rows), origin, windows.units is not None)
-    places = slot * runs.shape[0] + run
 
     def of_windows(terms: Any, initial: Any) -> Any:
-        sums = xp.kernels.running_sums(terms, initial, decay)
-        sums = tree_map(lambda a: xp.reshape(a, (*a.shape[:-2], math.prod(a.shape[-2:]))), sums)
-        return functools.reduce(operator.iadd, (_at(xp, sums, i) for i in xp.unstack(places)))
+        return slots.sums(xp, xp.kernels.running_sums(terms, initial, decay))
 
     initial = (None, None) if earlier is None else earlier.sums
-    sums = PackedSums(_at(xp, origin, run[0, :]), tuple(map(of_windows, terms, initial)))
+    origin = tree_map(lambda a: slots.of_prefix(xp, a), origin)
+    sums = PackedSums(origin, tuple(map(of_windows, terms, initial)))
     return _described(xp, windows, tree_map(by_window(xp), sums), unpacked(xp, sums))
 
 
@@ -166,7 +165,7 @@ def _counted(xp: Backend, windows: Windows) -> Origin:
         return tree_map(lambda a: by_window(xp)(a)[..., 0], tree)
 
     def within(so_far: Any) -> Any:
-        return of_windows(_at(xp, so_far, last + 1) - _at(xp, so_far, first))
+        return of_windows(entries_at(xp, so_far, last + 1) - entries_at(xp, so_far, first))
 
     count, tally = rows.sizes, None
     root_unit = xp.ones_like(count[..., :1, :], dtype=rows.dtype)
@@ -179,8 +178,8 @@ def _counted(xp: Backend, windows: Windows) -> Origin:
         tally = Tally(rows.sizes - count, within(totals.log_weight).hi)
         root_unit = of_windows(windows.root_unit)
     if totals is not None and rows.clock is not None:
-        now = _at(xp, tree_map(lambda a: xp.reshape(a, (-1,)), rows.clock), last)
-        age = staleness(xp, of_windows(now.since(xp, _at(xp, windows.clock, last))))
+        now = entries_at(xp, tree_map(lambda a: xp.reshape(a, (-1,)), rows.clock), last)
+        age = staleness(xp, of_windows(now.since(xp, entries_at(xp, windows.clock, last))))
         root_unit = root_unit * xp.astype(halved(xp, age / 2), root_unit.dtype)
     return Origin(None, None, root_unit, count, status, tally)
 
@@ -201,7 +200,10 @@ def _sums_of_runs(xp: Backend, windows: Windows, runs: Array) -> PackedSums:
     block = _values(xp, windows, rows)
     if windows.clock is not None:
         decay = halved(
-            xp, _at(xp, windows.clock, rows[-1:, :]).since(xp, _at(xp, windows.clock, rows))
+            xp,
+            entries_at(xp, windows.clock, rows[-1:, :]).since(
+                xp, entries_at(xp, windows.clock, rows)
+            ),
         )
         block = replace(block, w=decay if block.w is None else block.w * decay)
 
@@ -222,10 +224,12 @@ def _sums_before(xp: Backend, windows: Windows, sums: PackedSums) -> PackedSums:
     """For each run, the sums of those before it in its block, by strides that double."""
     place, length = windows.runs.place, windows.rows.blocks.run_length
     run = xp.indices(place.shape[0], place)
-    ends = _at(xp, windows.clock, xp.clip(windows.runs.row + length, 1, windows.rows.series.n) - 1)
+    ends = entries_at(
+        xp, windows.clock, xp.clip(windows.runs.row + length, 1, windows.rows.series.n) - 1
+    )
 
     def back(stride: Any, tree: Any) -> Any:
-        return _at(xp, tree, xp.clip(run - stride, min=0))
+        return entries_at(xp, tree, xp.clip(run - stride, min=0))
 
     def with_earlier(height: Any, sums: PackedSums) -> PackedSums:
         earlier = back(1 << height, sums)
@@ -236,14 +240,6 @@ def _sums_before(xp: Backend, windows: Windows, sums: PackedSums) -> PackedSums:
 
     sums = xp.loop(with_earlier, (windows.rows.blocks.most_runs - 2).bit_length(), sums)
     return dd.choose(xp, place > 0, back(1, sums), 0.0)
-
-
-def _at(xp: Backend, tree: Any, index: Array) -> Any:
-    """The entries along the last axis, which takes the shape of the index."""
-    flat = xp.reshape(index, (-1,))
-    return tree_map(
-        lambda a: xp.reshape(xp.take(a, flat, axis=a.ndim - 1), (*a.shape[:-1], *index.shape)), tree
-    )
 
 
 def _has_underflowed(xp: Backend, products: Any) -> Array:
