@@ -29,7 +29,7 @@ def test_a_window_has_the_rows_of_its_span(xp, window):
         assert_same_fit(fit.select((slice(None), i)), alone, 30 * xp.tol)
 
 
-@pytest.mark.parametrize(("window", "busiest"), [(None, 3000), (20, 9)])
+@pytest.mark.parametrize(("window", "busiest"), [(None, 3000), (None, 20_000), (20, 9)])
 def test_each_part_of_a_long_ragged_series_has_its_own_rows(xp, window, busiest):
     """It is fitted in tiles, whose windows may reach far beyond their own rows."""
     length, rng = 200_000, np.random.default_rng(0)
