@@ -136,6 +136,19 @@ def sliced_product(product: Callable[[Array, Array], Array], a: Array, b: Array)
     return two_sum(orders[0], orders[1]) + two_sum(orders[2], sum(orders[:2:-1]))
 
 
+def sliced_gram(xp: Backend, parts: Array) -> DoubleDouble:
+    """`a.mT @ a` from its `slices`. Symmetry saves over half of the products."""
+    first, second, third, rest = xp.unstack(parts)
+    tail = third + rest
+
+    def both_ways(a: Array) -> Array:
+        return a + a.mT
+
+    leading = two_sum(xp.gram(first), both_ways(first.mT @ second))
+    small = both_ways(first.mT @ rest + second.mT @ tail) + xp.gram(tail)
+    return leading + two_sum(both_ways(first.mT @ third) + xp.gram(second), small)
+
+
 def matmul(xp: Backend, a: Real, b: Real) -> Real:
     """`a @ b`, in double-double if `a` is."""
     if not isinstance(a, DoubleDouble):

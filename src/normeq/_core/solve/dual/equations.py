@@ -148,8 +148,7 @@ def exact_row_products(xp: Backend, rows: Rows, weighting: Weighting, units: Arr
     """`row_products` in double-double. `units` are powers of two near the norm of each row."""
 
     def products(xp: Backend, x: Array, _: Array, *per_fit: Array) -> tuple[Real]:
-        z = dd.slices(xp, exact_deviations(xp, x, *per_fit), -2)
-        return (dd.sliced_product(lambda a, b: a.mT @ b, z, z),)
+        return (dd.sliced_gram(xp, dd.slices(xp, exact_deviations(xp, x, *per_fit), -2)),)
 
     (gram,) = accumulate_columns(xp, rows, DOUBLE_DOUBLE, products, None, weighting, units)
     return gram.scaled(units[..., None] * units[..., None, :])
@@ -166,13 +165,18 @@ def dual_matrix(xp: Backend, dual: Dual, products: Real) -> tuple[Real, Array]:
     weighting, penalties = dual.weighting, dual.penalties(xp)
     squares = xp.diagonal(rounded(products))
     if dual.has_intercept:
-        mean_square = weighting.mean(xp, squares)[..., None]
-        mean_square = xp.constant(positive_or_one(xp, mean_square))
+        mean_square = ones_weight(xp, dual, products)
         # The products are symmetric, so the means of their rows are those of their columns.
         means = weighting.across().mean(xp, products)
         rest = weighting.centred(xp, means) - mean_square
         products, squares = products - means[..., None] - rest[..., None, :], squares + mean_square
     return products + xp.identity(penalties) * penalties[..., None], squares + penalties
+
+
+def ones_weight(xp: Backend, dual: Dual, products: Real) -> Array:
+    """c, as `(..., 1)`: the mean square of the rows, which leaves M no worse conditioned."""
+    mean_square = dual.weighting.mean(xp, xp.diagonal(rounded(products)))[..., None]
+    return xp.constant(positive_or_one(xp, mean_square)) * float(dual.has_intercept)
 
 
 def sum_error(xp: Backend, rows: Rows, is_exact: bool = False) -> float:

@@ -5,7 +5,7 @@ methods that keeps the promise, and float32 data is fitted in float64.
 
 1. Sum M in working precision, and solve by Cholesky's method.
 2. Correct α and β against the columns, with split products.
-3. Sum and solve in double-double.
+3. Sum M in double-double, factor it in whitened passes, and refine α against it.
 
 An error E in M moves the slopes by Z'M⁻¹Eα. So random vectors of the size of E's columns are solved
 for beside v, and their slopes show how far each of the real ones may be off.
@@ -33,7 +33,6 @@ from ...data.problems import where_fits
 from ...data.rows import Rows
 from ...data.schedule import only_if, tile_by_tile
 from ..accuracy import ROUGHEST_FACTOR
-from ..elimination import RankRule, eliminated
 from ..normal_equations import masked_factor
 from ..solution import Design, LinearModel, Solution
 from ..widening import can_widen, in_float64
@@ -44,10 +43,10 @@ from .equations import (
     dual_matrix,
     dual_of,
     exact_deviations,
-    exact_row_products,
     row_products,
     sum_error,
 )
+from .extended import solve_in_double_double
 
 _PROBES = 8  # The bound on the noise has room for what so few may miss.
 _CORRECTIONS = 3  # Each multiplies the error by that of the factor.
@@ -294,30 +293,22 @@ def _in_double_double(
     """Method 3, and its factor. `squares` are the sizes of the diagonal of M."""
     weighting, is_out = dual.weighting, found.is_left_out
     units = xp.power_of_two(xp.sqrt(xp.where(in_range(xp, squares), squares, 1.0)))
-    matrix, _ = dual_matrix(xp, dual, exact_row_products(xp, rows, weighting, units))
-    matrix = matrix.scaled(1 / (units[..., None] * units[..., None, :]))
-    matrix = dd.choose(xp, ~(is_out[..., None] | is_out[..., None, :]), matrix, 0.0)
     target = weighting.centred(xp, dd.two_sum(dual.y, -dual.y_shift[..., None]) - found.residuals)
-    noise = sum_error(xp, rows, is_exact=True) * squares
-    rule = RankRule(xp.sqrt(noise) / units, xp.zeros_like(noise))
-    t = eliminated(xp, matrix, target.scaled(1 / units), target[..., 0], rule)
-    factor = t.relations(xp).hi / t.roots(xp)[..., None, :] / units[..., None]
-    factor = xp.where(t.aliased[..., None, :], 0.0, factor)
-    alpha = weighting.balanced(xp, t.xy.scaled(1 / units))
+    factor, alpha, left = solve_in_double_double(xp, rows, dual, is_out, units, target)
+    alpha, noise = weighting.balanced(xp, alpha), sum_error(xp, rows, is_exact=True) * squares
 
     def slopes(xp: Backend, x: Array, weighting: Weighting, units: Array, scaled: Any) -> Array:
         return dd.matvec(xp, exact_deviations(xp, x, weighting, units), scaled).hi
 
     coef = map_columns(xp, rows, WHITENING_COPIES, slopes, weighting, units, alpha.scaled(units))
     f, _, rounding = _first_slopes(xp, rows, dual, factor, noise, alpha.hi)
-    error = epsilon(xp, coef) * xp.abs(dual.penalties(xp) * alpha.hi)
+    error = epsilon(xp, coef) * xp.abs(dual.penalties(xp) * alpha.hi) + xp.abs(left)
     size = _error_norm(xp, f, alpha.hi, found, error)
     holds = _keeps_promise(xp, dual, model, f, coef, size, 4 * epsilon(xp, coef) * rounding)
-    holds = (
-        holds
-        & xp.all(t.aliased == is_out, axis=-1)
-        & xp.all(in_range(xp, squares) | is_out, axis=-1)
-    )
+    # Beyond its range the factor understates the errors, but then the refinement has not converged.
+    allowed = promise(xp, model.result_type(xp, coef)).coef * largest(xp, xp.abs(target.hi))
+    is_solved = in_range(xp, squares) & (xp.abs(left) <= allowed[..., None])
+    holds = holds & f.is_usable & xp.all(is_solved | is_out, axis=-1)
     return factor, _Iterate(alpha.hi, xp.zeros_like(alpha.hi), coef, coef, holds)
 
 
