@@ -88,6 +88,28 @@ def test_rows_that_depend_on_others_up_to_their_rounding_do_not_count_in_the_ran
     assert_close(fit.coef, np.linalg.pinv(mix) @ ExactFit(basis, y, np.ones(N)).coef, 1e-4)
 
 
+@pytest.mark.float64
+@pytest.mark.usefixtures("only_the_dual")
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_a_nearly_square_design_whose_dual_has_no_factor_in_working_precision(xp, fit_intercept):
+    X, y = problem(n=K - 3, k=K)
+    X *= 2.0 ** np.round(np.linspace(-8, 18, K))
+    assert np.linalg.cond(X) ** 2 > 1e16
+    fit = xp.fit(X, y, fit_intercept=fit_intercept, **MINIMUM_NORM)
+    assert_exact(xp, fit, X, y, np.ones(len(y)), minimum_norm=True, fit_intercept=fit_intercept)
+
+
+@pytest.mark.float64
+@pytest.mark.usefixtures("only_the_dual")
+@pytest.mark.parametrize("ridge", [1e-20, 1e-29, 1e-32, 1e-40])
+def test_a_dual_that_is_all_but_singular_is_right_or_says_so(xp, ridge):
+    """With constant columns no slope can show an error, but `rss` can."""
+    X, y = np.ones((N, K)), problem(n=N)[1]
+    fit = xp.fit(X, y, ridge=ridge, precision="extended")
+    if host(fit.status) != Status.INACCURATE or ridge == 1e-20:
+        assert_close(fit.check().rss, N * y.var(), 1e-9)
+
+
 def test_the_primal_takes_over_where_the_units_defeat_the_dual():
     X, y = problem(n=N, k=K)
     X[:, 0] *= 2.0**70

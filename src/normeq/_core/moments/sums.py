@@ -207,6 +207,7 @@ def _exact_block_products(
     if block.w is None:
         z = wz = dd.slices(xp, z, -1)
         v = wv = dd.slices(xp, v, -1)
+        gram = dd.sliced_gram(xp, z.mT)
     else:
         # Both sides get a power of two near the root of the weight, so that a huge value in a
         # light row cannot push the heavy rows out of the slices.
@@ -216,8 +217,5 @@ def _exact_block_products(
         root, rest = (xp.astype(a, v.hi.dtype, copy=False) for a in (root, rest))
         z, v = z.scaled(root[..., None, :]), v.scaled(root)
         z, wz, v, wv = (dd.slices(xp, a, -1) for a in (z, z * rest[..., None, :], v, v * rest))
-    return (
-        dd.sliced_product(lambda a, b: a @ b.mT, wz, z),
-        dd.sliced_product(xp.matvec, wz, v),
-        dd.sliced_product(xp.inner, wv, v),
-    )
+        gram = dd.sliced_product(lambda a, b: a @ b.mT, wz, z)
+    return gram, dd.sliced_product(xp.matvec, wz, v), dd.sliced_product(xp.inner, wv, v)
