@@ -124,7 +124,7 @@ def test_take(xp, axis):
 def test_cross_products_with_either_kind_of_blas(
     monkeypatch, has_small_products, batch, targets, k
 ):
-    where = "normeq._backend.numpy.kernels.has_small_products"
+    where = "normeq._backend.numpy.operations.has_small_products"
     monkeypatch.setattr(where, lambda: has_small_products)
     args = products(batch, targets, 900, k, weighted=False)[1]
     found, expected = (backend.kernels.cross_products(*args) for backend in (NUMPY, GENERIC))

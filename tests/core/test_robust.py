@@ -5,8 +5,9 @@ import pytest
 
 import normeq
 from normeq import Cluster, NeweyWest, Status
+from normeq._backend import backend_of
 
-from ..helpers import N, problem
+from ..helpers import N, problem, some_weights, traced_memory
 from ..libraries import host
 from ..oracle import ExactCovariance, ExactFit
 
@@ -81,6 +82,30 @@ def test_hard_data_in_many_blocks_of_rows(xp, cov):
         stderr = jax.jit(stderr)
     found = host(xp.call(stderr, X, y))
     np.testing.assert_allclose(found, exact_stderr(X, y, cov), rtol=promised(xp.dtype))
+
+
+@pytest.mark.only("numpy", "strict", "torch")
+@pytest.mark.parametrize("noise", [1, 1e-10])
+@pytest.mark.parametrize("lags", [0, 1, 5])
+def test_newey_west_joins_the_chunks_of_a_series_across_its_gaps(xp, lags, noise, monkeypatch):
+    monkeypatch.setattr(backend_of(xp.asarray(0.0)).tuning, "row_tile_elements", 2**13)
+    (X, y), w = problem(n=3_001, targets=(2,)), some_weights(3_001)
+    y = X @ [[0.3], [0.7]] + noise * y
+    y[::3, 0] = y[400:2100, 1] = y[2101:2300, 1] = y[-400:, 1] = np.nan
+    fit = xp.fit(X, y, weights=w, missing="drop", cov=NeweyWest(lags)).check()
+    for stderr, target in zip(host(fit.infer().stderr), y.T, strict=True):
+        rows = ~np.isnan(target)
+        exact = ExactFit(X[rows], target[rows], w[rows])
+        whitened = exact.combinations(np.eye(3)).whitened
+        expected = ExactCovariance(exact, "NeweyWest", None, lags).stderr(whitened)
+        np.testing.assert_allclose(stderr, expected, rtol=1e-9)
+
+
+def test_newey_west_holds_no_copy_of_a_long_series():
+    X, y = problem(n=2_000_000, k=4)
+    with traced_memory() as memory:
+        normeq.fit(X, y, cov=NeweyWest(10))
+    assert memory.peak < X.nbytes / 10 + 64e6
 
 
 def test_long_float32_clusters_of_equal_scores_do_not_drift(xp):

@@ -13,8 +13,8 @@ from .._backend import NUMPY, Backend, T
 from .._core.data.passes import SUM
 from .._core.data.rows import Rows
 from .._core.inference.estimates import with_meat
+from .._core.inference.passes import Passes, PassesInMemory
 from .._core.inference.sandwich import sandwich
-from .._core.inference.scores import Passes, PassesInMemory
 from .._core.solve.solution import LinearModel, Solution
 from .._input.arrays import operand_of
 from .._input.codes import read_codes, with_key

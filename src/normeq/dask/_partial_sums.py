@@ -7,35 +7,11 @@ import numpy as np
 from .._backend import NUMPY, Array, tree_map
 from .._core.arithmetic.double_double import Real, rounded
 from .._core.data.problems import Block
-from .._core.inference.dependence import dependent_totals, running_sums
+from .._core.inference.dependence import running_sums
 from .._core.inference.scores import Correction, is_dependent, outer_products, row_scores
+from .._core.inference.seams import Consecutive, Scores
 from .._core.solve.solution import LinearModel, Solution
 from .._input.codes import check_periods
-
-
-class Scores(NamedTuple):
-    """Some rows' scores, or their totals by key."""
-
-    values: Real  # (..., n, p)
-    present: Array  # (..., n)
-
-    def then(self, later: "Scores") -> "Scores":
-        values = tree_map(lambda a, b: np.concatenate([a, b], axis=-2), self.values, later.values)
-        return Scores(values, np.concatenate([self.present, later.present], axis=-1))
-
-    def products(self, lags: int, basis: Real, keys: Array | None = None) -> tuple[Array, Array]:
-        """The outer products of the totals, and the number of keys."""
-        if not self.present.shape[-1]:
-            return outer_products(NUMPY, self.values, basis), self.present.sum(axis=-1)
-        totals, count = dependent_totals(NUMPY, *self, Block(None, None, None, keys), lags)
-        return outer_products(NUMPY, totals, basis), count
-
-    def end(self, count: int, *, last: bool) -> "Scores":
-        """The first or the last rows that are present."""
-        order = np.argsort(self.present if last else ~self.present, axis=-1, kind="stable")
-        order = order[..., max(order.shape[-1] - count, 0) :] if last else order[..., :count]
-        values = tree_map(lambda a: np.take_along_axis(a, order[..., None], axis=-2), self.values)
-        return Scores(values, np.take_along_axis(self.present, order, axis=-1))
 
 
 class Independent(NamedTuple):
@@ -48,30 +24,6 @@ class Independent(NamedTuple):
 
     def totals(self) -> tuple[Array, Array]:
         return self.products, np.zeros(self.products.shape[:-2], int)
-
-
-class Consecutive(NamedTuple):
-    """For Newey-West without times, only the rows near a seam meet the other chunk."""
-
-    products: Array
-    head: Scores
-    tail: Scores
-    lags: int
-    basis: Real
-
-    def then(self, later: "Consecutive") -> "Consecutive":
-        seam, before, after = (
-            scores.products(self.lags, self.basis)[0]
-            for scores in (self.tail.then(later.head), self.tail, later.head)
-        )
-        return self._replace(
-            products=(self.products - before) + (later.products - after) + seam,
-            head=self.head.then(later.head).end(self.lags, last=False),
-            tail=self.tail.then(later.tail).end(self.lags, last=True),
-        )
-
-    def totals(self) -> tuple[Array, Array]:
-        return Independent(self.products).totals()
 
 
 class Keyed(NamedTuple):
@@ -127,6 +79,4 @@ def partial_sums(
     scores = Scores(values, np.broadcast_to(present, rounded(values).shape[:-1]))
     if block.key is not None:
         return PartialSums(Keyed(block.key.ravel(), scores, model.lags, basis).pooled(), checks)
-    head, tail = (scores.end(model.lags, last=last) for last in (False, True))
-    products = scores.products(model.lags, basis)[0]
-    return PartialSums(Consecutive(products, head, tail, model.lags, basis), checks)
+    return PartialSums(Consecutive.of(scores, model.lags, basis), checks)

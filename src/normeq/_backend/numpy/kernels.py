@@ -1,6 +1,5 @@
 """NumPy's tuned kernels."""
 
-import functools
 import itertools
 import math
 from typing import Any
@@ -11,32 +10,18 @@ from ..in_place import factor_by_columns
 from ..kernels import Kernels
 from ..records import Array
 from . import operations
-from .threads import blas_libraries
 
-# `python -m benchmarks.tuning` varies each of these.
-_WHOLE_MATRIX = 48  # Beyond this, halves beat LAPACK.
-_NARROW = 48  # Up to this many columns and targets, general products beat symmetric ones...
-_LITTLE = 2**12  # ...unless there are so few entries that calls are most of the cost.
-
-
-@functools.cache
-def has_small_products() -> bool:
-    """Whether BLAS has the `gemm` for small matrices that OpenBLAS has with AVX-512.
-
-    With it, general products take half the time of symmetric ones. Without, a third longer.
-    """
-    names = {getattr(library, "architecture", None) for library in blas_libraries()}
-    return bool(names) and names <= {"SkylakeX", "Cooperlake", "SapphireRapids"}
+_WHOLE_MATRIX = 48  # Beyond this, halves beat LAPACK. `python -m benchmarks.tuning` varies it.
 
 
 class NumPyKernels(Kernels):
     def cross_products(
         self, x: Array, y: Array, w: Array | None, x_shift: Array, y_shift: Array
     ) -> tuple[Array, ...]:
-        *fits, n, k = x.shape
-        is_narrow = 1 < k <= _NARROW and y.shape[-2] <= _NARROW and x.size > _LITTLE
+        *fits, n, _ = x.shape
+        is_narrow = operations.is_narrow(x) and y.shape[-2] <= operations.NARROW
         is_plain = w is None and fits[-1] == 1 and list(y.shape[:-2]) == fits[:-1]
-        if not (is_narrow and is_plain and has_small_products()):
+        if not (is_narrow and is_plain):
             return super().cross_products(x, y, w, x_shift, y_shift)
         z, sides = (
             self.xp.deviations(x, x_shift),
@@ -44,13 +29,7 @@ class NumPyKernels(Kernels):
         )
         sides[..., 0, :] = 1
         v = np.subtract(y, y_shift[..., None], out=sides[..., 1:, :])
-        of_z, gram = sides @ z[..., 0, :, :], np.empty((*fits, k, k), x.dtype)
-        # NumPy would give all of z'z to `syrk`, which has no kernels for small matrices.
-        np.matmul(z[..., :-1].mT, z, out=gram[..., :-1, :])
-        gram[..., -1, :-1], gram[..., -1, -1] = (
-            gram[..., :-1, -1],
-            np.vecdot(z[..., -1], z[..., -1]),
-        )
+        of_z, gram = sides @ z[..., 0, :, :], self.xp.gram(z)
         weight, v_sum = np.full(fits, n, x.dtype), v @ np.ones(n, x.dtype)
         return weight, of_z[..., :1, :], gram, v_sum, of_z[..., 1:, :], np.vecdot(v, v)
 

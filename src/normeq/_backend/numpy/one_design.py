@@ -65,6 +65,9 @@ class OneDesign(NumPy):
     def may_be_any(self, flags: Array) -> builtins.bool:
         return any(flags.tolist()) if flags.ndim else bool(flags)
 
+    def gram(self, z: Array) -> Array:
+        return z.mT @ z
+
     def matvec(self, matrix: Array, vector: Array) -> Array:
         return matrix.dot(vector) if vector.ndim == 1 else vector.dot(matrix.T)
 

@@ -10,11 +10,15 @@ import numpy as np
 from .. import distributions
 from ..backend import Backend
 from ..records import Array, DType, Shape
+from .threads import blas_libraries
 
 # `python -m benchmarks.tuning` varies each of these.
 SMALL_MATRIX = 32  # Up to here, a loop over columns beats LAPACK, given...
 MANY_FITS = 64  # ...this many fits.
+NARROW = 48  # Up to this many columns, general products beat symmetric ones...
+_LITTLE = 2**12  # ...unless there are so few entries that calls are most of the cost.
 
+_SMALL_PRODUCT = 10**6  # OpenBLAS's own limit on the multiplications of a small product.
 _TINY = 256  # With up to this many entries, a call costs more than its arithmetic.
 _SHORT_ROW = 8  # Up to here, loops had better run along the columns, although those are strided.
 _REPEATED = 256  # A shift is subtracted from a long table in blocks of this many rows.
@@ -141,6 +145,16 @@ class NumPy(Backend):
     def diagonal(self, matrix: Array) -> Array:
         return matrix.diagonal(0, -2, -1)
 
+    def gram(self, z: Array) -> Array:
+        if not is_narrow(z):
+            return z.mT @ z
+        # NumPy would give all of z'z to `syrk`, which has no kernels for small matrices.
+        gram = np.empty((*z.shape[:-2], z.shape[-1], z.shape[-1]), z.dtype)
+        np.matmul(z[..., :-1].mT, z, out=gram[..., :-1, :])
+        gram[..., -1, :-1] = gram[..., :-1, -1]
+        gram[..., -1, -1] = np.vecdot(z[..., -1], z[..., -1])
+        return gram
+
     def present_rows(self, x: Array, is_present: Array) -> Array:
         if is_present.shape != x.shape[:-1] or not x.flags.c_contiguous or x.size <= _TINY:
             return super().present_rows(x, is_present)
@@ -174,8 +188,11 @@ class NumPy(Backend):
     def row_deviations(self, y: Array, shift: Array) -> Array:
         # A few targets lie side by side in memory, and every loop over them would be short.
         order: Any = "C" if y.shape[-2] < y.shape[-1] else "K"
-        dtype = None if y.dtype.kind == "f" else shift.dtype
-        return np.subtract(y, shift[..., None], dtype=dtype, order=order)
+        if y.dtype.kind == "f":
+            return np.subtract(y, shift[..., None], order=order)
+        v = y.astype(shift.dtype, order)  # A ufunc would cast through its small buffer.
+        is_whole = v.shape[-1 - shift.ndim : -1] == shift.shape
+        return np.subtract(v, shift[..., None], out=v if is_whole else None)
 
     def t_tail(self, t: Array, df: Array) -> Array:
         from scipy.special import stdtr
@@ -191,6 +208,23 @@ class NumPy(Backend):
 
         tail = fdtrc(df_num, df_den, np.square(root_f, dtype=float), dtype=float)
         return tail.astype(root_f.dtype)
+
+
+def is_narrow(z: Array) -> bool:
+    """Whether the products of these rows are best made by `gemm`."""
+    *_, n, k = z.shape
+    is_small = 1 < k <= NARROW and n * k * k <= _SMALL_PRODUCT
+    return is_small and z.size > _LITTLE and has_small_products()
+
+
+@functools.cache
+def has_small_products() -> bool:
+    """Whether BLAS has the `gemm` for small matrices that OpenBLAS has with AVX-512.
+
+    With it, general products take half the time of symmetric ones. Without, a third longer.
+    """
+    names = {getattr(library, "architecture", None) for library in blas_libraries()}
+    return bool(names) and names <= {"SkylakeX", "Cooperlake", "SapphireRapids"}
 
 
 def lies_along_fits(matrices: Array) -> bool:

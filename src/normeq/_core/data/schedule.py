@@ -19,7 +19,7 @@ from ..._backend import (
     size_of,
     tree_map,
 )
-from .passes import LITTLE_DATA, TINY_DATA
+from .passes import LITTLE_DATA, TINY_DATA, Blocking
 from .problems import Problems, RowSource
 from .rows import Rows
 
@@ -27,6 +27,8 @@ from .rows import Rows
 _FEW_COLUMNS = 16
 _MANY_COLUMNS = 128
 _ROWS_PER_COLUMN = 16
+
+_LEAST_CHUNK = 16  # In overlaps. The rows near each seam are summed four more times.
 
 
 def tile_by_tile(
@@ -89,6 +91,28 @@ def few_clusters(rows: RowSource) -> int:
     if not (isinstance(rows, Rows) and rows.key_counts) or is_symbolic((*rows.shape, rows.n)):
         return 0
     return rows.key_counts[0] if rows.key_counts[0] <= rows.n else 0
+
+
+def chunks_of(xp: Backend, rows: RowSource, blocking: Blocking, overlap: int) -> list[Rows]:
+    """A long series in chunks that suit the cache, or none if it had better be taken whole.
+
+    So it is where rows have times, or where much of a chunk would be within `overlap` of its ends.
+    """
+    if not isinstance(rows, Rows) or rows.key is not None or is_traced(xp, rows):
+        return []
+    count = math.ceil(rows.entries * blocking.copies / xp.tuning.row_tile_elements)
+    if count < 2 or (length := math.ceil(rows.n / count)) < _LEAST_CHUNK * max(overlap, 1):
+        return []
+
+    def chunk(start: int) -> Rows:
+        return tree_map(lambda a: a[..., start : min(start + length, rows.n), :], rows)
+
+    return list(map(chunk, range(0, rows.n, length)))
+
+
+def side_by_side(xp: Backend, function: Callable[[Any], T], items: list[Any]) -> list[T]:
+    """The function of each item, on several threads if the library has use for them."""
+    return xp.execution.each(function, items)
 
 
 def has_many_columns(rows: RowSource) -> bool:

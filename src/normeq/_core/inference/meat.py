@@ -16,7 +16,8 @@ from ..data.problems import Block, RowSource, where_fits
 from ..solve.derivative import finite_rows, mask_failed_fits
 from ..solve.solution import LinearModel, Solution
 from . import whitening
-from .scores import Checks, Correction, ExactChecks, Passes, is_dependent, score_sums, with_each_key
+from .passes import Passes
+from .scores import Checks, Correction, ExactChecks, is_dependent, score_sums, with_each_key
 from .statistics import df_of_noise, is_perfect, y_rounding
 from .whitening import amplification, is_term, residual_scale
 

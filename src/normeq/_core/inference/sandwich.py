@@ -17,7 +17,8 @@ from ..._backend import Array, Backend, compiled, replace
 from ..data.problems import RowSource
 from ..solve.solution import LinearModel, Solution
 from .meat import Meat, MeatEstimate, in_double_double, in_working_precision, two_way
-from .scores import Passes, PassesInMemory, with_each_key
+from .passes import Passes, PassesInMemory
+from .scores import with_each_key
 
 
 def sandwich(

@@ -1,20 +1,16 @@
-"""The passes over the rows that a robust covariance needs.
+"""The scores of a robust covariance, and their sums over a block of rows.
 
 In whitened coordinates (see `whitening`) the score of row i is u_i r_i g_i. The adjustment g_i is
 1 / (1 - h_i) for HC3, the root of that for HC2, and otherwise 1. A pass sums the outer products of
 the scores, or of their totals (see `dependence`), along with the sums that bound their error.
 """
 
-import abc
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..._backend import Array, Backend, T, record, static, tree_map
+from ..._backend import Array, Backend, record, tree_map
 from ..arithmetic.double_double import DoubleDouble, Real, dot, matmul, rounded
-from ..data.passes import cluster_blocking, score_blocking
-from ..data.problems import Block, RowSource, where_fits
-from ..data.schedule import few_clusters, recompute_flagged
+from ..data.problems import Block, RowSource
 from ..data.tiles import map_block, sum_in_blocks
 from ..solve.solution import LinearModel, Solution
 from .dependence import dependent_totals
@@ -50,51 +46,6 @@ class ExactChecks(NamedTuple):
     independent: Array  # (..., p): each term's variance, were the rows independent
 
 
-class Passes(abc.ABC):
-    """Sums over all the rows of each fit, wherever those rows are."""
-
-    @abc.abstractmethod
-    def exact_equations(self, xp: Backend, model: LinearModel, s: Solution) -> tuple[Any, ...]:
-        """The total of `exact_equations`."""
-
-    @abc.abstractmethod
-    def score_sums(self, xp: Backend, model: LinearModel, *per_fit: Any) -> tuple[Any, ...]:
-        """The total of `score_sums`, given the solution, the basis and the correction."""
-
-    def retry(self, xp: Backend, flags: Array, step: Callable[..., T], old: T, *per_fit: Any) -> T:
-        """`step(xp, passes, old, *per_fit)` for the flagged fits at least."""
-        return step(xp, self, old, *per_fit)
-
-
-@record
-class PassesInMemory(Passes):
-    """Passes over a source of rows, which can take some of the fits alone."""
-
-    rows: RowSource
-
-    def exact_equations(self, xp: Backend, model: LinearModel, s: Solution) -> tuple[Any, ...]:
-        blocking = score_blocking(self.rows.k, self.rows.sharing, is_dependent=False, is_exact=True)
-        return self.rows.accumulate(xp, blocking, exact_equations, model, s)
-
-    def score_sums(self, xp: Backend, model: LinearModel, *per_fit: Any) -> tuple[Any, ...]:
-        (s, basis, correction), rows = per_fit, self.rows
-        if correction is None and (count := few_clusters(rows)):
-            blocking = cluster_blocking(rows.k, rows.sharing, count)
-            totals, sizes, *checks = rows.accumulate(
-                xp, blocking, _cluster_sums, model, s, _Count(count)
-            )
-            return outer_products(xp, totals.mT, basis), xp.count_nonzero(sizes, axis=-1), *checks
-        kind = {"is_dependent": is_dependent(model), "is_exact": correction is not None}
-        blocking = score_blocking(self.rows.k, self.rows.sharing, **kind)
-        return self.rows.accumulate(xp, blocking, score_sums, model, *per_fit)
-
-    def retry(self, xp: Backend, flags: Array, step: Callable[..., T], old: T, *per_fit: Any) -> T:
-        def of_lot(xp: Backend, rows: RowSource, old: T, flags: Array, *per_fit: Any) -> T:
-            return where_fits(xp, flags, step(xp, PassesInMemory(rows), old, *per_fit), old)
-
-        return recompute_flagged(xp, self.rows, flags, of_lot, old, flags, *per_fit)
-
-
 def is_dependent(model: LinearModel) -> bool:
     """Whether scores are added up before they are squared."""
     return not model.cov.startswith("HC")
@@ -114,21 +65,6 @@ def score_sums(
     if is_dependent(model):
         values, keys = dependent_totals(xp, values, is_present, block, model.lags)
     return outer_products(xp, values, basis), keys, *checks
-
-
-@record
-class _Count:
-    clusters: int = static()
-
-
-def _cluster_sums(
-    xp: Backend, block: Block, model: LinearModel, s: Solution, count: _Count
-) -> tuple[Array, ...]:
-    """Each cluster's total of the scores and its number of rows; then the checks."""
-    scores, is_present, checks = row_scores(xp, block, model, s, None)
-    key = xp.clip(block.key, 0, count.clusters - 1)
-    totals = xp.segment_sum(scores.mT, key[..., None, :], count.clusters)
-    return totals, xp.segment_sum(xp.astype(is_present, key.dtype), key, count.clusters), *checks
 
 
 def row_scores(
