@@ -45,6 +45,10 @@ def with_weights(X, y):
     return fit(X, y, weights=y > -2)
 
 
+def with_two_sets(X, y, codes):
+    return fit(X, y, absorb=[normeq.Effects(codes), normeq.Effects(codes[::-1] % 500)])
+
+
 def gradient(X, y):
     import jax
 
@@ -85,6 +89,8 @@ WORKLOADS = {
     "weighted": (normal(1_000_000, 4), with_weights),
     "HC1": (normal(1_000_000, 4), functools.partial(fit, cov="HC1")),
     "effects": (in_groups, lambda X, y, g: fit(X, y, absorb=normeq.Effects(g, 20_000))),
+    "two sets": (in_groups, with_two_sets),
+    "two short sets": (lambda rng: [a[:30_000] for a in in_groups(rng)], with_two_sets),
     "gradient": (normal(*SMALL), gradient),
 }
 
@@ -102,6 +108,7 @@ TUNED = {
         ("operations.NumPy", "deviations", ["small batch", "tall"]),
         ("operations.NumPy", "row_deviations", ["three targets"]),
         ("operations.NumPy", "scatter", ["effects"]),
+        ("operations.NumPy", "cross_table", ["two sets"]),
         ("operations.NumPy", "gram", ["tall", "HC1"]),
         ("operations.NumPy", "present_rows weighted_columns", ["weighted"]),
         ("operations.NumPy", "transformed", ["predict", "HC1"]),
@@ -138,6 +145,8 @@ SIZES = {
         ("tuning.NUMPY.widened_elements", "float32, 2 million"),
         ("numpy.operations.SMALL_MATRIX", "mid batch"),
         ("numpy.operations.MANY_FITS", "batch of 100"),
+        ("numpy.operations._LONG_TABLE", "two short sets"),
+        ("numpy.operations._REPEATED", "tall"),
         ("numpy.operations._TINY", "24 columns"),
         ("numpy.operations._SHORT_ROW", "weighted"),
         ("numpy.operations.NARROW", "tall 32"),

@@ -65,6 +65,7 @@ def grams(*shape):
         ("inner", (normal(3), normal(1, 3))),
         ("once", ((normal(3), normal(2, 1)),)),
         *(("gram", (normal(2, 50, k),)) for k in (1, 5, 70)),
+        ("gram", (normal(3, 900, 4),)),
         ("diagonal", (normal(4, 3, 3),)),
         *(("deviations", (normal(2, 4, n, 3), normal(4, 3))) for n in (9, 2304, 2500)),
         *(("row_deviations", (normal(2, m, 9), normal(2, m))) for m in (3, 20)),
@@ -116,6 +117,20 @@ def test_take(xp, axis):
     values, places = xp.asarray(normal(9, 12)), np.array([3, 0, -1, 3])
     found = backend_of(values).take(values, xp.asarray(places), axis=axis)
     assert_close(found, host(values).take(places, axis), 0)
+
+
+@pytest.mark.parametrize(("lead", "n"), [((1,), 40), ((1,), 20_000), ((3, 1), 20_000)])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_products_with_the_table_of_two_codes(xp, lead, n, is_weighted):
+    a, b, w = codes(*lead, n), codes(*lead, n + 1)[..., 1:] // 2, normal(*lead, n) ** 2
+    w = w if is_weighted else None
+    dummies = np.eye(9)[a], np.eye(5)[b]
+    table = dummies[0].mT @ (dummies[1] if w is None else w[..., None] * dummies[1])
+    given = tree_map(xp.asarray, ((a, b), w))
+    products = backend_of(given[0][0]).cross_table(*given, (9, 5))
+    for product, matrix in zip(products, (table, table.mT), strict=True):
+        v = normal(*lead[:-1], 2, matrix.shape[-1])
+        assert_close(xp.call(product, v), (matrix @ v[..., None])[..., 0], xp.tol)
 
 
 @pytest.mark.only("numpy")

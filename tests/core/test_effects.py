@@ -105,6 +105,19 @@ def test_hard_columns_keep_the_promise(hardness):
     np.testing.assert_allclose(fit.infer().stderr, stderr, rtol=1e-9)
 
 
+def test_light_links_between_large_firms_keep_the_promise():
+    """Sums over a firm's rows round off more than such a link weighs."""
+    worker = np.repeat(np.arange(60_002), 2)
+    firm = np.r_[np.repeat(np.arange(3), 40_000), 0, 1, 1, 2]
+    (X, y), w = problem(n=len(firm)), some_weights(len(firm))
+    w[-4:] *= 1e-7
+    X, y = X + 30.0 * firm[:, None], y - 70.0 * firm
+    fit = normeq.fit(X, y, weights=w, absorb=[Effects(worker), Effects(firm)]).check()
+    root = (1 / w[:-4:2] + 1 / w[1:-4:2]) ** -0.5
+    dx, dy = (X[:-4:2] - X[1:-4:2]) * root[:, None], (y[:-4:2] - y[1:-4:2]) * root
+    assert_close(fit.coef, np.linalg.lstsq(dx, dy)[0], 1e-11)
+
+
 @pytest.mark.parametrize("weight", [1e-10, 1e-18, 1e-26, 1e-34, 1e-100])
 def test_a_link_of_almost_no_weight_is_fitted_exactly_or_flagged(weight):
     """The first row alone joins two panels, so the slopes are those of the other rows."""

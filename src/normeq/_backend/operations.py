@@ -140,6 +140,17 @@ class Operations(Namespace):
         """For each code, the least of the integers that have it, or else the largest there is."""
         return self._by_segment("minimum", self.iinfo(values.dtype).max, values, codes, count)
 
+    def cross_table(
+        self, codes: tuple[Array, ...], w: Array | None, counts: tuple[int, ...]
+    ) -> tuple[Callable[[Array], Array], ...]:
+        """Products with C and with C', where C[a, b] is the weight of the rows with both codes."""
+
+        def product(to: int, v: Array) -> Array:
+            terms = self.gather(v, codes[1 - to])
+            return self.segment_sum(terms if w is None else terms * w, codes[to], counts[to])
+
+        return functools.partial(product, 0), functools.partial(product, 1)
+
     def _by_segment(self, name: str, empty: int, values: Array, codes: Array, count: int) -> Array:
         lead = np.broadcast_shapes(values.shape[:-1], codes.shape[:-1])
         if (size := math.prod(lead)) != 1:

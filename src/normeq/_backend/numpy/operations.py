@@ -3,6 +3,7 @@
 import builtins
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ SMALL_MATRIX = 32  # Up to here, a loop over columns beats LAPACK, given...
 MANY_FITS = 64  # ...this many fits.
 NARROW = 48  # Up to this many columns, general products beat symmetric ones...
 _LITTLE = 2**12  # ...unless there are so few entries that calls are most of the cost.
+_LONG_TABLE = 2**14  # From this many rows, a sparse matrix repays making it.
 
 _SMALL_PRODUCT = 10**6  # OpenBLAS's own limit on the multiplications of a small product.
 _TINY = 256  # With up to this many entries, a call costs more than its arithmetic.
@@ -122,6 +124,23 @@ class NumPy(Backend):
         codes = np.where((codes >= 0) & (codes < count), codes, count)
         sizes = np.bincount(codes, minlength=count + 1)[:count]
         return np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable"), sizes
+
+    def cross_table(
+        self, codes: tuple[Array, ...], w: Array | None, counts: tuple[int, ...]
+    ) -> tuple[Callable[[Array], Array], ...]:
+        n = codes[0].shape[-1]
+        if n < _LONG_TABLE or any(a.size > n for a in (*codes, w) if a is not None):
+            return super().cross_table(codes, w, counts)
+        from scipy.sparse import coo_array, get_index_dtype
+
+        places = tuple(a.ravel().astype(get_index_dtype(maxval=max(counts))) for a in codes)
+        table = coo_array((np.ones(n) if w is None else w.ravel(), places), counts)
+
+        def product(table: Any, v: Array) -> Array:
+            found = [np.reshape(table @ vector, -1) for vector in v.reshape(-1, v.shape[-1])]
+            return np.reshape(found, (*v.shape[:-1], table.shape[0])).astype(v.dtype, copy=False)
+
+        return functools.partial(product, table), functools.partial(product, table.T)
 
     def scatter(self, name: str, array: Array, places: Array, values: Array) -> Array:
         getattr(np, name).at(array, places, values)  # Unlike `bincount`, it frees the GIL.

@@ -19,6 +19,9 @@ class Dummies:
     codes: tuple[Array, ...]  # (..., n) for each set
     w: Array | None  # (..., n): the weights, with 0 for a row that is absent
     counts: tuple[int, ...] = static()  # The levels in each set.
+    may_tabulate: bool = static(default=False)
+    """Whether two sets may be searched through their cross table. That takes half the time, but
+    its long sums cancel, and so may hide a very weak link."""
 
     takes_batch_axes = True
 

@@ -14,6 +14,7 @@ on what it left until the error is small enough.
 import functools
 import math
 import operator
+from collections.abc import Callable
 
 from ...._backend import Array, Backend, record, replace
 from ...arithmetic.double_double import DoubleDouble, Real
@@ -95,18 +96,15 @@ def solve_effects(
     xp: Backend, d: Dummies, weight: Array, totals: Array, enough: Array
 ) -> tuple[Array, Array, Array]:
     """An α with D'WD α = totals; the squared size of its residual, which is to be `enough`; 1/λ."""
-    split, first, rest = d.counts[0], d.sets(slice(1)), d.sets(slice(1, None))
+    split = d.counts[0]
     inverse = xp.where(weight > 0, 1 / positive_or_one(xp, weight), 0.0)
     means = totals[..., :split] * inverse[..., :split]
-    if not rest.counts:
+    if not d.counts[1:]:
         return means, xp.zeros_like(enough), xp.ones_like(enough)
-
-    def means_of(v: Array) -> Array:
-        return first.totals(xp, v) * inverse[..., :split]
+    to_first, to_rest, reduced = _blocks(xp, d, weight, inverse)
 
     def step(xp: Backend, s: _Search) -> _Search:
-        v = rest.times(xp, s.direction)
-        image = rest.totals(xp, v - first.times(xp, means_of(v)))
+        image = reduced(s.direction)
         curvature = xp.inner(s.direction, image)
         length = xp.inner(s.direction * weight[..., split:], s.direction)
         # Rounding leaves a trace of the null space in the residual, and in the end nothing else.
@@ -138,14 +136,35 @@ def solve_effects(
         is_going = s.is_going & (s.size > enough)
         return replace(s, is_going=is_going, is_done=xp.reshape(~xp.any(is_going), (1,)))
 
-    residual = totals[..., split:] - rest.totals(xp, first.times(xp, means))
+    residual = totals[..., split:] - to_rest(means)
     scaled = residual * inverse[..., split:]
     zero, size = xp.zeros_like(residual), xp.inner(residual, scaled)
     one = xp.ones_like(size)
     start = _Search(zero, residual, scaled, size, one, one > 0, (zero, size, one), None)
     effects, size, amplification = until_done(xp, step, going(start), MOST_STEPS).best
-    means = means - means_of(rest.times(xp, effects))
+    means = means - to_first(effects) * inverse[..., :split]
     return xp.concat([means, effects], axis=-1), size, amplification
+
+
+def _blocks(
+    xp: Backend, d: Dummies, weight: Array, inverse: Array
+) -> tuple[Callable[[Array], Array], ...]:
+    """The products of effects with D₁'WD₂, with its transpose, and with D₂'W M D₂."""
+    split, first, rest = d.counts[0], d.sets(slice(1)), d.sets(slice(1, None))
+    inverse = inverse[..., :split]
+    if d.may_tabulate and len(rest.counts) == 1:  # Then D₂'WD₂ is diagonal too.
+        forth, back = xp.cross_table(d.codes, d.w, d.counts)
+        return forth, back, lambda a: weight[..., split:] * a - back(forth(a) * inverse)
+
+    def reduced(a: Array) -> Array:
+        v = rest.times(xp, a)
+        return rest.totals(xp, v - first.times(xp, first.totals(xp, v) * inverse))
+
+    return (
+        lambda a: first.totals(xp, rest.times(xp, a)),
+        lambda a: rest.totals(xp, first.times(xp, a)),
+        reduced,
+    )
 
 
 def _squared_size(xp: Backend, weight: Array, totals: Array) -> Array:

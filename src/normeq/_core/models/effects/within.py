@@ -93,6 +93,7 @@ def _within(
     rows, k = panel.rows, panel.rows.k
     block = rows.read_as(dtype).block(xp, 0, 1, rows.n, AT_ONCE._replace(raw=True))
     table, d = _table(xp, block), _weighted(xp, panel.dummies, block.w, dtype)
+    d = replace(d, may_tabulate=not is_exact)
     weight = d.exact_totals(xp, xp.ones_like(table[..., :1, :]))
     total = xp.sum(weight[..., : d.counts[0]], axis=-1)
     start = None if earlier is None else _joined(xp, earlier.absorbed, lambda e: e.values)
