@@ -110,6 +110,21 @@ def test_a_dual_that_is_all_but_singular_is_right_or_says_so(xp, ridge):
         assert_close(fit.check().rss, N * y.var(), 1e-9)
 
 
+@pytest.mark.parametrize(("n", "k", "rank"), [(4, 8, 4), (10, 16, 10), (40, 12, 6)])
+@pytest.mark.parametrize("dtype", [pytest.param("f8", marks=pytest.mark.float64), "f4"])
+def test_ordinary_designs_all_have_an_accurate_minimum_norm(xp, n, k, rank, dtype):
+    """In one of a few hundred, the first independent columns are a poor basis for the others."""
+    rng = np.random.default_rng(0)
+    X = rng.integers(-9, 10, (2000, n, rank)) @ rng.integers(-9, 10, (2000, rank, k))
+    y = rng.normal(size=(2000, n)).astype(dtype)
+    fit = xp.fit(X.astype(dtype), y, fit_intercept=False, **MINIMUM_NORM)
+    singular_values = np.linalg.svd(X, compute_uv=False)
+    is_mild = singular_values[:, 0] < 300 * singular_values[:, rank - 1]
+    assert not host(fit.status)[is_mild].any()
+    expected = (np.linalg.pinv(X, 1e-10) @ y[..., None])[is_mild, :, 0]
+    assert_close(host(fit.coef)[is_mild], expected, 1e-11 if dtype == "f8" else 1e-4)
+
+
 def test_the_primal_takes_over_where_the_units_defeat_the_dual():
     X, y = problem(n=N, k=K)
     X[:, 0] *= 2.0**70

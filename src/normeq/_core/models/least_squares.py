@@ -26,8 +26,8 @@ from ..solve.solution import LinearModel, Solution
 from ..solve.solver import is_inaccurate, solve_rows
 from ..solve.windows import solve_windows
 
-# Up to here the primal costs little. A traced dual cannot fall back on it, and so starts later.
-_FEW_COLUMNS, _FEW_TRACED_COLUMNS = 16, 64
+_FEW_COLUMNS = 16  # Up to here one pass of the primal costs less than the dual.
+_FEW_TRACED_COLUMNS = 64  # A traced dual cannot fall back on the primal, and so starts later.
 _NEARLY_SQUARE = 1.5  # Up to this many columns for each row, unequal units spoil a ridge's dual.
 _MOST_COLUMNS_TO_RETRY = 2500  # In double-double the primal then takes about 1 GB.
 
@@ -60,7 +60,10 @@ def solve(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None)
 
 def suits_dual(xp: Backend, rows: RowSource, model: LinearModel) -> bool:
     """Whether the fits have a dual form, and so many columns that it is the one to solve."""
-    if not (rows.k > _FEW_COLUMNS and isinstance(rows, Rows) and model.has_dual):
+    if not (isinstance(rows, Rows) and model.has_dual):
+        return False
+    # With spare columns, a minimum norm from the primal would have to find all their null vectors.
+    if rows.k <= _FEW_COLUMNS and (model.has_ridge or rows.k <= rows.n):
         return False
     if rows.k <= _FEW_TRACED_COLUMNS and any(map(xp.is_traced, leaves(rows))):
         return False

@@ -44,7 +44,8 @@ def needs_pivoting(xp: Backend, design: Design, dtype: DType) -> Array:
     )
     largest = xp.max(xp.where(design.aliased, design.spread, 0.0), axis=-1)
     least = xp.min(xp.where(design.aliased, math.inf, design.spread), axis=-1)
-    ratio = xp.maximum(2 * largest / least, growth)
+    # Several large entries add up, and a projection that is in doubt has no method after it.
+    ratio = xp.maximum(2 * largest / least, 4 * growth)
     return float(xp.finfo(dtype).eps) * ratio**2 > promise(xp, dtype).coef
 
 
