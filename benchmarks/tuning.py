@@ -163,6 +163,7 @@ SIZES = {
         ("tuning.JAX.working_elements", "tall 32"),
         ("tuning.JAX.whole_elements", "batch of 2,000"),
         ("tuning.JAX.row_tile_elements", "predict"),
+        ("tuning.JAX.untiled_elements", "predict"),
         ("tuning.JAX.recomputed_elements", "one bad in 1,000"),
         ("tuning.JAX.blocks_at_once", "tall 32"),
         ("jax.operations._UNROLLED", "batch, 10 columns"),

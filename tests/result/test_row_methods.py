@@ -219,7 +219,8 @@ def test_tiles_change_no_result(kind, elements, monkeypatch):
 def test_tiles_can_be_differentiated(xp, monkeypatch):
     import jax
 
-    monkeypatch.setattr(backend_of(xp.asarray(0.0)).tuning, "row_tile_elements", 2**17)
+    for name in ("row_tile_elements", "untiled_elements"):
+        monkeypatch.setattr(backend_of(xp.asarray(0.0)).tuning, name, 2**17)
     X, y = problem()
     new = np.random.default_rng(0).normal(size=(50_001, K))
     found = jax.grad(lambda y: normeq.fit(X, y).predict(new).sum())(xp.asarray(y))

@@ -11,6 +11,7 @@ class Tuning:
     working_elements: float = 2**22  # The data that a pass over the rows works on at once.
     whole_elements: float = 0  # Up to here a pass takes all its data, if the rows are one block.
     row_tile_elements: float = 2**22  # The temporaries of a result for each row, at once.
+    untiled_elements: float = 0  # Up to here such a result has no tiles, however large they are.
     solved_elements: float = 2**22  # The entries in the moments of fits that are solved together.
     summed_elements: float = math.inf  # The data of such fits, where a tile of it is a copy.
     recomputed_elements: float = 2**22  # The data of the fits that are recomputed at once...
@@ -29,19 +30,26 @@ NUMPY = Tuning(
     widened_elements=2**20,
     blocks_at_once=math.inf,
 )
-# A loop is dear to compile and to differentiate, so torch and JAX get large tiles of rows.
+# A loop is dear to compile and to differentiate, so torch and JAX tile rows only if they are many.
 TORCH = Tuning(working_elements=2**20, row_tile_elements=2**24, solved_elements=2**20)
 JAX = Tuning(
     working_elements=2**20,
     whole_elements=2**21,
     summed_elements=2**20,
-    row_tile_elements=2**24,
+    row_tile_elements=2**21,
+    untiled_elements=2**24,
     solved_elements=math.inf,
     recomputed_elements=2**16,  # Shapes are fixed, so one bad fit costs this much.
     least_recomputed=1 / 256,
 )
 # On an accelerator each step costs a launch, so there are a few large ones. These are not measured.
-EAGER_ON_GPU = Tuning(2**27, 0, 2**27, 2**27, 2**27, blocks_at_once=math.inf)
+EAGER_ON_GPU = Tuning(
+    working_elements=2**27,
+    row_tile_elements=2**27,
+    solved_elements=2**27,
+    recomputed_elements=2**27,
+    blocks_at_once=math.inf,
+)
 JAX_ON_GPU = dataclasses.replace(
     JAX,
     working_elements=2**28,

@@ -137,7 +137,7 @@ def tile_of(xp: Backend, shape: Shape, distinct: Shape, cost: float, width: int)
     number of elements in a row, however many fits share it.
     """
     elements = xp.tuning.row_tile_elements
-    if size_of(shape) * cost <= elements or is_symbolic(shape):
+    if size_of(shape) * cost <= max(elements, xp.tuning.untiled_elements) or is_symbolic(shape):
         return shape
     *fits, n = shape
     rows = max(elements / (cost * math.prod(fits)), LEAST_ROWS)
