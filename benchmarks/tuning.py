@@ -92,6 +92,7 @@ WORKLOADS = {
     "two sets": (in_groups, with_two_sets),
     "two short sets": (lambda rng: [a[:30_000] for a in in_groups(rng)], with_two_sets),
     "gradient": (normal(*SMALL), gradient),
+    "gradient, 16 columns": (normal(2_000, 256, 16), gradient),
 }
 
 WITHOUT_WRAPPERS = (
@@ -157,6 +158,7 @@ SIZES = {
         ("_core.solve.elimination._PANEL", "extended"),
         ("_core.data.schedule._FEW_COLUMNS", "float32 batch"),
         ("_core.data.schedule._ROWS_PER_COLUMN", "float32, square"),
+        ("_core.data.schedule._LEAST_SAMPLE", "float32, 2 million"),
         ("_core.data.schedule._MANY_COLUMNS", "float32 features"),
     ],
     "jax": [
@@ -175,6 +177,8 @@ SIZES = {
         ("jax.kernels._WHOLE_MATRIX", "dual"),
         ("jax.kernels._FEW_ENTRIES", "1,000 rows"),
         ("jax.kernels._PANEL", "wide"),
+        ("_core.solve.derivative._FEW_COLUMNS", "gradient"),
+        ("_core.solve.derivative._FEW_COLUMNS", "gradient, 16 columns"),
         ("jax.kernels.CpuKernels.fused_columns", "tall"),
     ],
     "torch": [

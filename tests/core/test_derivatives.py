@@ -127,6 +127,30 @@ def test_a_singular_fit_along_a_path_of_constant_rank(xp, singular):
     check_derivatives(xp, function, (*problem(), np.array([[1.0, 0, 2], [0, 1, -1]])))
 
 
+@pytest.mark.only("jax")
+@pytest.mark.float64
+@pytest.mark.filterwarnings("ignore::normeq.FitWarning")
+@pytest.mark.parametrize("kind", ["ridges", "singular", "groups", "windows"])
+def test_many_columns_whose_derivatives_take_another_pass(xp, kind):
+    (X, y), w = problem(n=60, k=8, targets=(2,)), some_weights(60)
+    y[7, 1] = np.nan if kind == "groups" else y[7, 1]
+    mix, is_on = np.c_[np.eye(8), np.ones(8)], np.arange(8) != 2
+
+    def function(X, y, w, mix, ridge):
+        if kind == "ridges":
+            fit = normeq.fit(X, y, weights=w, ridge=ridge, columns=is_on)
+        elif kind == "singular":
+            fit = normeq.fit(X @ mix, y, singular="minimum_norm", fit_intercept=False)
+        elif kind == "groups":
+            codes = np.arange(60) % 2
+            fit = normeq.fit_groups(X, y, codes, n_groups=2, weights=w, missing="drop")
+        else:
+            fit = normeq.fit_rolling(X, y, 40, weights=w).select(slice(45, None, 7))
+        return total(fit.coef, fit.intercept, fit.rss)
+
+    check_derivatives(xp, function, (X, y, w, mix, np.array([0.5, 9.0])))
+
+
 @pytest.mark.float64
 def test_gradients_keep_their_digits_on_ill_conditioned_data(xp):
     from .. import exact

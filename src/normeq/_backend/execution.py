@@ -24,6 +24,9 @@ class Execution:
     devices = 1
     """How many devices the arrays are spread over."""
 
+    compiles = False
+    """Whether `run` compiles anew for each shape and each static value."""
+
     def __init__(self, xp: Operations) -> None:
         self.xp = xp
 

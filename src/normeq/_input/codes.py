@@ -92,7 +92,7 @@ def _bound(xp: Backend, codes: Array, given: int | None) -> int:
         return int(given or 0)
     largest = max(int(xp.max(codes)), 0)
     # A library that compiles does so again for each bound, so it gets few distinct ones.
-    return 2 ** largest.bit_length() if xp.differentiates else largest + 1
+    return 2 ** largest.bit_length() if xp.execution.compiles else largest + 1
 
 
 def with_levels(

@@ -25,6 +25,7 @@ _DISTINCT: Any = {"unique_indices": True, "wrap_negative_indices": False}
 class JaxExecution(Execution):
     xp: Jax
     platform: str | None
+    compiles = True
 
     def run(self, function: Callable[..., T], *args: Any) -> T:
         return transforms.jitted(function)(self.xp, *args)

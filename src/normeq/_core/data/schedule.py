@@ -27,6 +27,7 @@ from .rows import Rows
 _FEW_COLUMNS = 16
 _MANY_COLUMNS = 128
 _ROWS_PER_COLUMN = 16
+_LEAST_SAMPLE = 256
 
 _LEAST_CHUNK = 16  # In overlaps. The rows near each seam are summed four more times.
 
@@ -136,7 +137,7 @@ def pilot_sample(xp: Backend, rows: RowSource) -> RowSource | None:
 
     They are enough to be about as well conditioned as all the rows.
     """
-    step = rows.n // max(4 * rows.k, 256)
+    step = rows.n // max(4 * rows.k, _LEAST_SAMPLE)
     if not (0 < xp.tuning.widened_elements < rows.entries and _is_one_table(rows)):
         return None
     return tree_map(lambda a: a[..., ::step, :], rows) if step >= _ROWS_PER_COLUMN else None

@@ -54,7 +54,7 @@ def small_fit(
     if has_targets or not is_settled:
         s, ridge = _solution_with_axis(s), _with_axis(ridge)
     if not is_settled:
-        s = retried(xp, rows, s, model, ridge)
+        s = retried(xp, rows, s, model, ridge, is_widened=is_narrow)
         s = project_to_minimum_norm(xp, s, model) if model.minimum_norm else s
     return FittedModel(s if ridge is None else replace(s, ridge=ridge), None, model)
 

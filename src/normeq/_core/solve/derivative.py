@@ -16,7 +16,9 @@ from ..arithmetic.status import has_failed
 from ..data.passes import AT_ONCE
 from ..data.problems import Block, RowSource, where_fits
 from ..moments.sums import relative_weights
-from .solution import LinearModel, Solution, mean_penalty, moved
+from .solution import Design, LinearModel, Solution, mean_penalty, moved
+
+_FEW_COLUMNS = 6  # Up to here their products cost less than another pass. See `benchmarks.tuning`.
 
 
 def smooth_solution(
@@ -51,7 +53,23 @@ def smooth_solution(
     cross = xp.with_value(xp.where(kept[..., None] & ~kept[..., None, :], gram, 0.0), 0.0)
     gram = xp.with_value(xp.where(kept[..., None] & kept[..., None, :], gram, 0.0), identity)
     moment = xp.with_value(xp.where(kept, moment, 0.0), 0.0)
-    step = xp.solve_identity(gram, moment)
+
+    def gram_times(effects: Array) -> Array:
+        """With products of vectors alone, a gradient of the slopes needs no k × k derivative."""
+        kept_effects = xp.where(kept, effects, 0.0)
+        slopes = xp.matvec(whitening, kept_effects)
+        if rows.k > max(_FEW_COLUMNS, 2 * rows.sharing):
+            (image,) = rows.accumulate(xp, AT_ONCE, _image, design, slopes)
+            image = image - z_mean * (xp.inner(z_mean, slopes) * weight)[..., None]
+        else:
+            image = xp.matvec(zz, slopes)
+        image = xp.matvec(whitening.mT, image)
+        if ridge is not None:
+            slopes = xp.matvec(design.factor, kept_effects)
+            image = image + penalty[..., None] * xp.matvec(design.factor.mT, slopes)
+        return xp.where(kept, image, effects)
+
+    step = xp.solve_identity(gram, moment, gram_times)
     rewhitening = xp.kernels.inverse_cholesky(gram) * xp.sqrt(weight)[..., None, None]
     if model.minimum_norm:
         rewhitening = rewhitening - xp.solve_identity(gram[..., None, :, :], cross.mT).mT
@@ -98,15 +116,25 @@ def finite_rows(xp: Backend, block: Block) -> Block:
 
 def _products(xp: Backend, block: Block, s: Solution) -> tuple[Array, ...]:
     """The `cross_products` of standardised columns and residuals; the sums of y, y² and log w."""
-    block, design = finite_rows(xp, block), s.design
-    share = relative_weights(xp, block, design.root_weight)
-    if share is None:
-        n = block.y.shape[-1]
-        share = xp.full((n,), 1 / n, dtype=s.coef.dtype, device=xp.device(s.coef))
-    z = xp.deviations(xp.deviations(block.x, design.shift), design.offset)
+    block, scale = finite_rows(xp, block), positive_or_one(xp, s.design.spread)
+    z, share = _standardised(xp, block, s.design)
     v = (block.y - s.y_shift[..., None] - s.y_offset(xp)[..., None]) / s.unit[..., None]
-    scale = positive_or_one(xp, design.spread)
-    z, coef = z * (1 / scale)[..., None, :], s.coef * scale / s.unit[..., None]
+    coef = s.coef * scale / s.unit[..., None]
     products = xp.kernels.residual_products(z, v, xp.broadcast_to(share, z.shape[:-1]), coef)
     logs = xp.log(positive_or_one(xp, share))
     return *products, *(xp.sum(a, axis=-1) for a in (share * v, share * v * v, logs))
+
+
+def _image(xp: Backend, block: Block, design: Design, slopes: Array) -> tuple[Array]:
+    """Z'WZ times these slopes, for the standardised columns Z."""
+    z, share = _standardised(xp, finite_rows(xp, block), design)
+    return (xp.matvec(z.mT, share * xp.matvec(z, slopes)),)
+
+
+def _standardised(xp: Backend, block: Block, design: Design) -> tuple[Array, Array]:
+    """The columns, with means of 0 and spreads of 1; and each row's share of the weight."""
+    z = xp.deviations(xp.deviations(block.x, design.shift), design.offset)
+    z = z * (1 / positive_or_one(xp, design.spread))[..., None, :]
+    if (share := relative_weights(xp, block, design.root_weight)) is not None:
+        return z, share
+    return z, xp.full((z.shape[-2],), 1 / z.shape[-2], dtype=z.dtype, device=xp.device(z))

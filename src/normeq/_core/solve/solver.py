@@ -48,41 +48,38 @@ def solve_rows(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | 
     """Fit every model in `rows`, with each ridge."""
     if model.precision == "extended":
         return compiled(solve_most_accurately)(xp, rows, model, ridge)
-    if model.precision == "auto" and _pilot_needs_float64(xp, rows, model, ridge):
-        return compiled(_start_in_float64)(xp, rows, model, ridge)
-    return retried(xp, rows, compiled(_first_pass)(xp, rows, model, ridge), model, ridge)
+    is_widened = model.precision == "auto" and _needs_float64(xp, rows, model, ridge)
+    first_pass = _solve_in_float64 if is_widened else solve_in_working_precision
+    s = compiled(first_pass)(xp, rows, model, ridge)
+    return retried(xp, rows, s, model, ridge, is_widened=is_widened)
 
 
 def retried(
-    xp: Backend, rows: RowSource, s: Solution, model: LinearModel, ridge: Array | None
+    xp: Backend,
+    rows: RowSource,
+    s: Solution,
+    model: LinearModel,
+    ridge: Array | None,
+    *,
+    is_widened: bool,
 ) -> Solution:
     """The solution of a first pass, after any further methods that its fits need."""
     if model.precision == "auto" and xp.may_be_any(compiled(is_inaccurate)(xp, s)):
-        s = _retry_inaccurate(xp, rows, s, model, ridge)
+        s = (_retry_widened if is_widened else _retry_inaccurate)(xp, rows, s, model, ridge)
     return s
 
 
-def _pilot_needs_float64(
-    xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None
-) -> bool:
-    """Whether a sample of float32 rows misses the promise in that type, as all of them would."""
-    if not can_widen(xp, rows) or (sample := pilot_sample(xp, rows)) is None:
+def _needs_float64(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None) -> bool:
+    """Whether the rows are float32, and their shape or a sample of them rules that type out."""
+    if not can_widen(xp, rows):
+        return False
+    if starts_in_float64(xp, rows):
+        return True
+    if (sample := pilot_sample(xp, rows)) is None:
         return False
     problem = model, tree_map(lambda a: a * (sample.n / rows.n), ridge)
     s = compiled(solve_in_working_precision)(xp, sample, *problem)
     return xp.may_be_any(is_inaccurate(xp, compiled(_refined_if_cheaper)(xp, sample, s, problem)))
-
-
-def _start_in_float64(xp: Backend, rows: RowSource, *args: Any) -> Solution:
-    """Methods 1 and 2 in float64, and then method 5 for the fits that are still in doubt."""
-    s = _solve_in_float64(xp, rows, *args)
-    return recompute_flagged(xp, rows, is_inaccurate(xp, s), _retry_in_double_double, s, *args)
-
-
-def _first_pass(xp: Backend, rows: RowSource, model: LinearModel, ridge: Array | None) -> Solution:
-    if model.precision == "auto" and can_widen(xp, rows) and starts_in_float64(xp, rows):
-        return _solve_in_float64(xp, rows, model, ridge)
-    return solve_in_working_precision(xp, rows, model, ridge)
 
 
 @tile_by_tile()
@@ -115,12 +112,18 @@ def _retry_inaccurate(xp: Backend, rows: RowSource, s: Solution, *args: Any) -> 
     """Methods 3 to 5, for one lot at a time of the fits that are in doubt."""
     retry: Callable[..., Solution]
     if can_widen(xp, rows):
-        retry = _retry_in_double_double if starts_in_float64(xp, rows) else _retry_float32
+        retry = _retry_float32
     elif is_tiny_program(xp, rows) and not is_worth_compiling(xp, rows):
         retry = _retry_in_double_double
     else:
         retry = _restart if restarts_lots(xp, rows) else _retry
     return recompute_flagged(xp, rows, is_inaccurate(xp, s), retry, s, *args)
+
+
+@compiled
+def _retry_widened(xp: Backend, rows: RowSource, s: Solution, *args: Any) -> Solution:
+    """Method 5, which is all that is left for float32 data after a pass in float64."""
+    return recompute_flagged(xp, rows, is_inaccurate(xp, s), _retry_in_double_double, s, *args)
 
 
 def _retry(xp: Backend, rows: RowSource, s: Solution, *args: Any) -> Solution:
