@@ -105,6 +105,19 @@ def test_hard_columns_keep_the_promise(hardness):
     np.testing.assert_allclose(fit.infer().stderr, stderr, rtol=1e-9)
 
 
+@pytest.mark.parametrize("noise", [3e-3, 1e-3, 1e-5])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_close_fit_whose_levels_have_many_rows_keeps_the_promise(seed, noise):
+    rng = np.random.default_rng(seed)
+    (a, b), X = rng.integers(10, size=(2, 200_000)), rng.normal(size=(200_000, 2))
+    y = X.sum(axis=1) + rng.normal(size=10)[a] + rng.normal(size=10)[b]
+    y += noise * rng.normal(size=len(y))
+    fit = normeq.fit(X, y, absorb=[Effects(a), Effects(b)]).check()
+    expected, rss, *_ = np.linalg.lstsq(np.c_[np.ones(len(y)), with_dummies(X, a, b)], y)
+    assert_close(fit.coef, expected[-2:], 1e-11)
+    assert_close(fit.rss, rss[0], 1e-8)
+
+
 def test_light_links_between_large_firms_keep_the_promise():
     """Sums over a firm's rows round off more than such a link weighs."""
     worker = np.repeat(np.arange(60_002), 2)

@@ -105,6 +105,16 @@ def test_hard_controls_and_masked_entries(xp, kind):
     assert_full_models(xp, fit, given, y, controls)
 
 
+@pytest.mark.parametrize("cov", ["classical", "HC1"])
+@pytest.mark.parametrize("targets", [(), (2,)])
+def test_gaps_are_dropped_where_only_the_scanned_columns_have_any(xp, cov, targets):
+    G, y, controls = study(targets)
+    G[5, 6] = np.nan
+    fit = xp.call(normeq.fit_scan, G, y, controls, missing="drop", cov=cov)
+    assert (host(fit.n_obs)[6] == ROWS - 1).all()
+    assert_full_models(xp, fit, G, y, controls, missing="drop", cov=cov)
+
+
 def test_a_memory_map_of_int8_is_read_in_blocks(tmp_path):
     rng = np.random.default_rng(0)
     np.save(tmp_path / "G.npy", rng.integers(3, size=(1000, 60_000), dtype=np.int8))

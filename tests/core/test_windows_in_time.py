@@ -163,6 +163,21 @@ def test_errors_name_the_cause(options, message):
         normeq.fit_rolling(*problem(n=n), **options)
 
 
+@pytest.mark.parametrize(("dtype", "halflife"), [(np.float64, 2), (np.float32, 10)])
+def test_a_column_that_has_gone_quiet_keeps_its_slope_or_says_so(dtype, halflife):
+    """Once the later rows fix the other terms, the rows in which it was active decide its own."""
+    X, y = (a.astype(dtype) for a in problem(n=2500))
+    X[100:, 1] = 0
+    fit, w = normeq.fit_rolling(X, y, None, halflife=halflife), 2 ** (np.arange(100) / halflife)
+    left = y[:100] - fit.intercept[:, None].astype(float) - fit.coef[:, :1] * X[:100, 0]
+    expected = left @ (w * X[:100, 1]) / (w @ X[:100, 1] ** 2)
+    is_checked = (fit.status == Status.OK) & (np.arange(2500) > 100 + 45 * halflife)
+    assert is_checked[100 + 45 * halflife + 1 : 100 + 90 * halflife].all()
+    assert_close(
+        fit.coef[is_checked, 1], expected[is_checked], 1e-9 if dtype == np.float64 else 1e-3
+    )
+
+
 def test_a_halflife_has_only_robust_inference():
     X, y = problem(n=n)
     with pytest.raises(ValueError, match="robust cov"):

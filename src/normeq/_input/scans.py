@@ -10,7 +10,7 @@ from .._core.solve.casting import Cast
 from .arrays import Operand, exact_below, float_type, operands, rounding
 from .codes import check_time, with_key
 from .options import Options
-from .shapes import Data, read_data
+from .shapes import Data, has_gaps, read_data
 
 
 def read_scan(G: Any, y: Any, controls: Any, options: Options) -> tuple[Data, Scan]:
@@ -33,6 +33,8 @@ def read_scan(G: Any, y: Any, controls: Any, options: Options) -> tuple[Data, Sc
     dtype = float_type(xp, matrix.values, x.values, given["y"].values)
     rows = with_key(xp, replace(data.rows, dtype=dtype, shares_x=False), options.cov, G)
     check_time(xp, rows, options.cov)
+    if options.missing == "drop" and not rows.drop_x and math.prod(shape):
+        rows = replace(rows, drop_x=has_gaps(xp, matrix.values))
     if matrix.mask is not None and rows.w is None:
         rows = replace(rows, w=xp.ones_like(matrix.mask[:, :1]))
 

@@ -114,10 +114,10 @@ def read_data(
     dtype = float_type(xp, x.values, y.values, *like)
     if drop and not xp.differentiates:  # To look costs less than to allow for gaps.
         drop = any(
-            size_of(a.shape) and _has_gaps(xp, a) for a in leaves((y.values, x.values, w.values))
+            size_of(a.shape) and has_gaps(xp, a) for a in leaves((y.values, x.values, w.values))
         )
     # Gaps in y give each target its own design. That is dear, so look before paying for it.
-    drop_y = drop and (y_shape[-1] == 1 or not size_of(y_shape) or _has_gaps(xp, y.values))
+    drop_y = drop and (y_shape[-1] == 1 or not size_of(y_shape) or has_gaps(xp, y.values))
     rows = Rows(x.values, y.values, _masked_weights(xp, x, y, w), dtype, drop, drop_y)
     if nominal(rows.design_shape[-1]) > max(rows.k, 1):
         rows = replace(rows, shares_x=not _could_overflow(xp, rows))
@@ -176,7 +176,7 @@ def _over_targets(choose: Callable[[tuple[float, ...]], float], values: PerColum
     return choose(values) if isinstance(values, tuple) else values
 
 
-def _has_gaps(xp: Backend, y: Array) -> bool:
+def has_gaps(xp: Backend, y: Array) -> bool:
     """Whether an array may hold NaN. If so, its first row often does, which spares the rest."""
     return xp.isdtype(y.dtype, "real floating") and any(
         xp.may_be_any(xp.execution.run(_holds_nan, part)) for part in (y[..., :1, :], y)

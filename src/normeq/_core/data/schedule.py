@@ -95,9 +95,10 @@ def few_clusters(rows: RowSource) -> int:
 
 
 def chunks_of(xp: Backend, rows: RowSource, blocking: Blocking, overlap: int) -> list[Rows]:
-    """A long series in chunks that suit the cache, or none if it had better be taken whole.
+    """A long series in chunks that suit the cache, or no chunks if it is to be taken whole.
 
-    So it is where rows have times, or where much of a chunk would be within `overlap` of its ends.
+    It is taken whole if its rows have times, or if much of a chunk would be within `overlap` rows
+    of its ends.
     """
     if not isinstance(rows, Rows) or rows.key is not None or is_traced(xp, rows):
         return []

@@ -20,9 +20,8 @@ class Blocks:
     most_runs: int = static()  # In any one.
     has_suffixes: bool = static()  # Whether windows ever lose a row.
     spare_runs: int = static()  # Consecutive windows read their share of the runs, and this many.
-    length: int | None = static(
-        default=None
-    )  # That of all but the last, if each row ends a window.
+    length: int | None = static(default=None)
+    """That of all but the last block, if they have one and each row is the last of its window."""
 
 
 @record

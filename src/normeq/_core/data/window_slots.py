@@ -10,6 +10,9 @@ from ..arithmetic.double_double import choose
 from .spans import Blocks
 from .window_runs import WindowRuns, entries_at
 
+# From here on, an even number of runs may put all the slots of one in a few sets of the cache.
+_ALIASED_RUNS = 16
+
 
 class ScatteredSlots(NamedTuple):
     """Any windows, whose slots are gathered one by one."""
@@ -45,6 +48,7 @@ class ConsecutiveSlots(NamedTuple):
             suffixes = tree_map(lambda a: xp.flip(a[..., :length, count:], axis=-2), running)
             if xp.may_be_any(is_first := self.runs[:count] == 0):
                 suffixes = choose(xp, ~is_first, suffixes, 0.0)
+            # The prefixes have been copied into the order of the windows, which the sum keeps.
             sums = tree_map(lambda a: xp.reshape(a, (*a.shape[:-1], count, length)), sums)
             sums += tree_map(lambda a: a.mT, suffixes)
             sums = _in_one_axis(xp, sums)
@@ -71,9 +75,10 @@ def slots_of(xp: Backend, windows: WindowRuns) -> ScatteredSlots | ConsecutiveSl
     if not (is_regular and count and (is_traced or last[-1] - last[0] == count - 1)):
         return _scattered(xp, windows)
     first, skipped = divmod(last[0] if is_traced else int(last[0]), blocks.run_length)
-    # With an odd number of runs, the slots of one do not all compete for a few sets of the cache.
     needed = math.ceil((count - 1) / blocks.run_length) + 1
-    runs = xp.clip(first + xp.indices(needed | (needed > 16), last), max=blocks.runs - 1)
+    if needed >= _ALIASED_RUNS and needed % 2 == 0:
+        needed += 1
+    runs = xp.clip(first + xp.indices(needed, last), max=blocks.runs - 1)
     if blocks.has_suffixes:
         runs = xp.concat([runs, blocks.runs + xp.clip(runs - 1, min=0)])
     return ConsecutiveSlots(runs, blocks, skipped, count)

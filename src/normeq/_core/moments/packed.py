@@ -77,6 +77,21 @@ def merged(xp: Backend, a: PackedSums, b: PackedSums) -> PackedSums:
     return PackedSums(origin, tuple(one + other for one, other in pairs))
 
 
+def point_near_mean(xp: Backend, a: PackedSums, row: tuple[Array, Array]) -> tuple[Array, Array]:
+    """The mean that the sums are about, but with a row's own values where those are as good.
+
+    A column that has gone quiet is then exactly 0, however far its earlier rows fade.
+    """
+    (design, targets), k = map(rounded, a.sums), row[0].shape[-2]
+    term = xp.indices(k, design) + 1
+    squares = _taken(xp, design, term * (2 * k + 3 - term) // 2, -2), targets[..., -1:, :]
+
+    def chosen(value: Array, mean: Array, squares: Array) -> Array:
+        return xp.where(16 * a.weight * (value - mean) ** 2 <= squares, value, mean)
+
+    return tree_map(chosen, row, a.origin, squares)
+
+
 def unpacked(xp: Backend, a: PackedSums) -> tuple[Real, ...]:
     """`Sums.products`, where the sets are the windows."""
     (design, targets), k = a.sums, a.origin[0].shape[-2]

@@ -27,7 +27,7 @@ from ..data.window_rows import WindowRows, halved, staleness
 from ..data.window_runs import WindowRuns, by_window, entries_at, runs_of
 from ..data.window_slots import slots_of
 from .origin import Origin, Tally
-from .packed import PackedSums, merged, moved, products_about, unpacked
+from .packed import PackedSums, merged, moved, point_near_mean, products_about, unpacked
 from .sums import Sums, Units, relative_weights
 
 
@@ -113,7 +113,7 @@ def in_precision(xp: Backend, windows: Windows, *, extended: bool) -> Windows:
     earlier = _sums_before(xp, windows, windows.map_runs(xp, _sums_of_runs, 4 if extended else 1))
     origin = windows.origin
     if not windows.rows.blocks.has_suffixes:
-        origin = dd.choose(xp, earlier.weight > 0, earlier.origin, origin)
+        origin = point_near_mean(xp, earlier, origin)
     return replace(windows, origin=origin, earlier=moved(xp, earlier, origin))
 
 

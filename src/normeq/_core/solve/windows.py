@@ -10,17 +10,18 @@ As in `solver`, each window takes the first of these methods that keeps the prom
 from typing import Any
 
 from ..._backend import Array, Backend, compiled, replace
-from ..arithmetic.guards import positive_or_one
+from ..arithmetic.guards import largest, positive_or_one
+from ..arithmetic.rounding import promise
 from ..arithmetic.status import Status, flag
-from ..data.passes import DOUBLE_DOUBLE_COPIES
-from ..data.problems import where_fits
+from ..data.passes import DOUBLE_DOUBLE_COPIES, WHITENED
+from ..data.problems import Block, where_fits
 from ..data.schedule import on_small_matrices, only_if, tile_by_tile
 from ..data.window_rows import WindowRows
 from ..moments.merge import rescaled
 from ..moments.sums import Units, centred
 from ..moments.windows import Windows, in_precision, window_sums, windows_of
 from .normal_equations import solve_moments
-from .solution import LinearModel, Solution, packed
+from .solution import Design, LinearModel, Solution, packed
 from .solver import ignoring_old, improve, is_inaccurate, solve_most_accurately
 
 
@@ -109,10 +110,27 @@ def _refit(
     ridge: Array | None,
 ) -> Solution:
     def from_rows(some: WindowRows, old: Solution, flags: Array, *args: Any) -> Solution:
-        new = packed(xp, solve_most_accurately(xp, some, *args), model)
+        new = solve_most_accurately(xp, some, *args)
+        new = packed(xp, new if some.clock is None else _flag_faded(xp, some, new), model)
         too_few = flag(xp, old.status == Status.TOO_FEW_ROWS.value, Status.TOO_FEW_ROWS)
         design = replace(new.design, tally=old.design.tally)
         new = replace(new, design=design, status=xp.maximum(new.status, too_few))
         return where_fits(xp, flags, new, old)
 
     return rows.recompute(xp, flags, from_rows, s, model, ridge)
+
+
+def _flag_faded(xp: Backend, rows: WindowRows, s: Solution) -> Solution:
+    """Mark the fits with a slope that rests on rows whose weights are too small for a float."""
+
+    def faded_share(xp: Backend, block: Block, design: Design) -> tuple[Array]:
+        w: Array = block.w
+        is_faded = (w > 0) & (w <= float(xp.finfo(w.dtype).smallest_normal))
+        root = xp.astype(xp.sqrt(w), rows.dtype) / design.root_weight[..., None]
+        z = xp.deviations(block.x, design.shift) * root[..., None] / design.spread[..., None, :]
+        return (xp.sum(xp.where(is_faded[..., None], z * z, 0.0), axis=-2),)
+
+    (share,) = rows.accumulate(xp, WHITENED, faded_share, s.design)
+    is_used = ~s.design.aliased & (s.design.spread > 0)
+    shows = largest(xp, xp.where(is_used, share, 0.0)) > promise(xp, rows.dtype).coef
+    return replace(s, status=xp.maximum(s.status, flag(xp, shows, Status.INACCURATE)))

@@ -47,11 +47,15 @@ class Dummies:
     def exact_totals(self, xp: Backend, v: Real) -> Array:
         """D'W v, rounded once, however long its sums are and however much they cancel."""
         v = v if self.w is None else v * self.w
-        terms, unweighted = rounded(v), replace(self, w=None)
-        # Floats near the lift are so far apart that no sum of such parts is rounded.
-        bound = xp.sum(xp.abs(terms), axis=-1, keepdims=True) + epsilon(xp, terms) ** 4
-        lift = 6 * xp.power_of_two(bound)
-        hi = terms + lift
-        hi -= lift
-        lo = terms - hi + v.lo if isinstance(v, DoubleDouble) else terms - hi
-        return unweighted.totals(xp, hi) + unweighted.totals(xp, lo)
+        rest, unweighted, totals = rounded(v), replace(self, w=None), []
+        # A rounded sum of the small parts would leave the sets with totals that disagree.
+        for _ in range(2 if isinstance(v, DoubleDouble) else 1):
+            # Floats near the lift are so far apart that no sum of such parts is rounded.
+            bound = xp.sum(xp.abs(rest), axis=-1, keepdims=True) + epsilon(xp, rest) ** 4
+            lift = 6 * xp.power_of_two(bound)
+            part = rest + lift
+            part -= lift
+            rest = rest - part
+            totals.append(unweighted.totals(xp, part))
+        totals.append(unweighted.totals(xp, rest + v.lo if isinstance(v, DoubleDouble) else rest))
+        return functools.reduce(operator.add, totals)
