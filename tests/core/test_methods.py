@@ -178,3 +178,14 @@ def test_panels_are_accurate_when_a_stream_has_a_column_far_from_its_units(xp):
     assert host(fit.status) == Status.OK
     assert host(fit.rank) == 5
     assert_close(fit.predict(xp.asarray(X)), y, 1e-11)
+
+
+@pytest.mark.float64
+def test_a_rank_that_is_in_doubt_is_not_settled_by_a_neighbour_that_is_rewhitened(xp):
+    """Each row and each column of the batch has a design of both kinds, so they share a lot."""
+    X, y = problem(2, 2, n=60, k=17)
+    X[..., -1] = X[..., 0] + np.array([[1e-9, 1e-4], [1e-4, 1e-9]])[..., None] * X[..., -1]
+    fit = xp.fit(X, y)
+    assert (host(fit.rank) == 18).all()
+    for i in np.ndindex(2, 2):
+        assert_close(host(fit.coef)[i], exact.solve(X[i], y[i]).beta[1:].astype(float), 1e-11)

@@ -53,6 +53,8 @@ def rewhiten(
     variance_error = error + 2 * mean_error / (1 + norm(xp, mean))
     is_accurate = variance_error <= 2 * promise(xp, model.result_type(xp, factor)).stderr
     is_accurate = is_accurate & xp.all(xp.isfinite(xp.diagonal(second)), axis=-1)
+    # A lot may hold designs whose rank is in doubt, and this pass does not settle that.
+    is_accurate = is_accurate & (design.factor_error < math.inf)
     # The origin may be what made the factor rough. Spreads and predictions cancel about it too.
     centre = two_sum(design.shift, design.offset)
     design = replace(
