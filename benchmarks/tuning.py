@@ -154,7 +154,7 @@ SIZES = {
         ("numpy.operations._LITTLE", "24 columns"),
         ("_core.data.rows._FEW_COLUMNS", "HC1"),
         ("_core.data.window_runs._LEAST_WINDOWS", "rolling"),
-        ("_core.data.window_slots._ALIASED_RUNS", "rolling"),
+        ("_core.data.window_slots._MANY_RUNS", "rolling"),
         ("numpy.kernels._WHOLE_MATRIX", "300 columns"),
         ("_core.solve.elimination._PANEL", "extended"),
         ("_core.data.schedule._FEW_COLUMNS", "float32 batch"),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backend import NUMPY, Array, tree_map
-from .._core.arithmetic.double_double import Real, rounded
+from .._core.arithmetic.double_double import Real
 from .._core.data.problems import Block
 from .._core.inference.dependence import running_sums
 from .._core.inference.scores import Correction, is_dependent, outer_products, row_scores
@@ -76,7 +76,7 @@ def partial_sums(
     values, present, checks = row_scores(NUMPY, block, model, s, correction)
     if not is_dependent(model):
         return PartialSums(Independent(outer_products(NUMPY, values, basis)), checks)
-    scores = Scores(values, np.broadcast_to(present, rounded(values).shape[:-1]))
+    scores = Scores.of(values, present)
     if block.key is not None:
         return PartialSums(Keyed(block.key.ravel(), scores, model.lags, basis).pooled(), checks)
     return PartialSums(Consecutive.of(scores, model.lags, basis), checks)

@@ -90,7 +90,8 @@ def between(xp: Backend, first: Array, last: Array, most: int) -> Spans:
     runs = (sizes + (run - 1)) // run
     has_suffixes = bool(xp.any(xp.take(first, starts[:-1]) < starts[:-1]))
     total, most_runs = int(xp.sum(runs)), int(xp.max(runs))
-    ahead = xp.cumulative_sum(runs) - starts[1:] * total // n  # Of an even share of the runs.
+    # By the end of each block, there are this many more runs than an even spread would give.
+    ahead = xp.cumulative_sum(runs) - starts[1:] * total // n
     spare = int(xp.max(ahead) - xp.min(ahead)) + 2 * most_runs + 1
     blocks = Blocks(starts, run, total, most_runs, has_suffixes, spare)
     return Spans(first, last, blocks, int(xp.max(last - first)) + 1)

@@ -10,8 +10,8 @@ from ..arithmetic.double_double import choose
 from .spans import Blocks
 from .window_runs import WindowRuns, entries_at
 
-# From here on, an even number of runs may put all the slots of one in a few sets of the cache.
-_ALIASED_RUNS = 16
+# With this many runs, an even count may give a stride at which a run's slots evict each other.
+_MANY_RUNS = 16
 
 
 class ScatteredSlots(NamedTuple):
@@ -76,7 +76,7 @@ def slots_of(xp: Backend, windows: WindowRuns) -> ScatteredSlots | ConsecutiveSl
         return _scattered(xp, windows)
     first, skipped = divmod(last[0] if is_traced else int(last[0]), blocks.run_length)
     needed = math.ceil((count - 1) / blocks.run_length) + 1
-    if needed >= _ALIASED_RUNS and needed % 2 == 0:
+    if needed >= _MANY_RUNS and needed % 2 == 0:
         needed += 1
     runs = xp.clip(first + xp.indices(needed, last), max=blocks.runs - 1)
     if blocks.has_suffixes:

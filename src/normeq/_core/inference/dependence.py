@@ -21,7 +21,7 @@ def dependent_totals(
 ) -> tuple[Real, Array]:
     """The totals, with zeros between them, and the number of keys that have a row present."""
     is_one_full_series = block.first is None and block.key is None and block.w is None
-    if is_one_full_series and block.y is not None and 0 < lags < block.y.shape[-1]:
+    if is_one_full_series and 0 < lags < is_present.shape[-1]:
         totals = _consecutive(xp, running_sums(xp, scores), lags)
         return totals, xp.count_nonzero(is_present, axis=-1)
     if block.first is None:

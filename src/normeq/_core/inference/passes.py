@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._backend import Array, Backend, T, record, static
-from ..arithmetic.double_double import Real, rounded
+from ..arithmetic.double_double import Real
 from ..data.passes import SUM, Blocking, cluster_blocking, score_blocking
 from ..data.problems import Block, RowSource, where_fits
 from ..data.rows import Rows
@@ -99,8 +99,7 @@ def _series_sums(
     def of_chunk(chunk: Rows) -> tuple[Consecutive, tuple[Array, ...]]:
         block = chunk.block(xp, 0, 1, chunk.n, blocking)
         values, is_present, checks = row_scores(xp, block, model, s, correction)
-        scores = Scores(values, xp.broadcast_to(is_present, rounded(values).shape[:-1]))
-        return Consecutive.of(scores, model.lags, basis), checks
+        return Consecutive.of(Scores.of(values, is_present), model.lags, basis), checks
 
     parts, checks = zip(*side_by_side(xp, of_chunk, chunks), strict=True)
     totals = functools.reduce(Consecutive.then, parts).totals()

@@ -8,7 +8,7 @@ Only the L rows on each side of a seam meet the other chunk. With M the meat of 
 from typing import NamedTuple
 
 from ..._backend import Array, backend_of, tree_map
-from ..arithmetic.double_double import Real
+from ..arithmetic.double_double import Real, rounded
 from ..data.problems import Block
 from .dependence import dependent_totals
 from .scores import outer_products
@@ -20,7 +20,14 @@ class Scores(NamedTuple):
     values: Real  # (..., n, p)
     present: Array  # (..., n)
 
+    @staticmethod
+    def of(values: Real, is_present: Array) -> "Scores":
+        """The scores, with a flag of its own for each row of each fit."""
+        shape = rounded(values).shape[:-1]
+        return Scores(values, backend_of(is_present).broadcast_to(is_present, shape))
+
     def then(self, later: "Scores") -> "Scores":
+        """These rows, and then the later ones."""
         xp = backend_of(self.present)
         values = tree_map(lambda *a: xp.concat(a, axis=-2), self.values, later.values)
         return Scores(values, xp.concat([self.present, later.present], axis=-1))
@@ -31,7 +38,7 @@ class Scores(NamedTuple):
         if not present.shape[-1]:
             return outer_products(xp, self.values, basis), xp.count_nonzero(present, axis=-1)
         is_full = keys is None and not xp.may_be_any(~present)
-        block = Block(None, present, None if is_full else present, keys)
+        block = Block(None, None, None if is_full else present, keys)
         totals, count = dependent_totals(xp, *self, block, lags)
         return outer_products(xp, totals, basis), count
 
@@ -55,12 +62,12 @@ class Consecutive(NamedTuple):
 
     @staticmethod
     def of(scores: Scores, lags: int, basis: Real) -> "Consecutive":
-        """Those of one chunk."""
+        """The outer products and the ends of one chunk."""
         head, tail = (scores.end(lags, last=last) for last in (False, True))
         return Consecutive(scores.products(lags, basis)[0], head, tail, lags, basis)
 
     def then(self, later: "Consecutive") -> "Consecutive":
-        """Those of these chunks and of the ones that follow them."""
+        """These chunks, joined at a seam to the ones that follow them."""
         seam, before, after = (
             scores.products(self.lags, self.basis)[0]
             for scores in (self.tail.then(later.head), self.tail, later.head)

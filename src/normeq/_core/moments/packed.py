@@ -80,11 +80,11 @@ def merged(xp: Backend, a: PackedSums, b: PackedSums) -> PackedSums:
 def point_near_mean(xp: Backend, a: PackedSums, row: tuple[Array, Array]) -> tuple[Array, Array]:
     """The mean that the sums are about, but with a row's own values where those are as good.
 
-    A column that has gone quiet is then exactly 0, however far its earlier rows fade.
+    A column that has stopped varying is then exactly 0 about it, however far its earlier rows fade.
     """
     (design, targets), k = map(rounded, a.sums), row[0].shape[-2]
     term = xp.indices(k, design) + 1
-    squares = _taken(xp, design, term * (2 * k + 3 - term) // 2, -2), targets[..., -1:, :]
+    squares = _taken(xp, design, _place(term, term, k + 1), -2), targets[..., -1:, :]
 
     def chosen(value: Array, mean: Array, squares: Array) -> Array:
         return xp.where(16 * a.weight * (value - mean) ** 2 <= squares, value, mean)
@@ -106,7 +106,7 @@ def square(xp: Backend, triangle: Array, k: int) -> Array:
     """Symmetric matrices, from the rows of their upper triangles."""
     row = xp.indices(k, triangle)
     low, high = xp.minimum(row[:, None], row), xp.maximum(row[:, None], row)
-    place = xp.reshape(low * (2 * k - low - 1) // 2 + high, (-1,))
+    place = xp.reshape(_place(low, high, k), (-1,))
     entries = xp.take(xp.moveaxis(triangle, -1, 0), place, axis=0)  # Each stays along the fits.
     return xp.moveaxis(xp.reshape(entries, (k, k, *triangle.shape[:-1])), (0, 1), (-2, -1))
 
@@ -115,6 +115,11 @@ def triangle(xp: Backend, matrix: Array) -> Array:
     """The rows of the upper triangles of matrices, end to end."""
     rows = [xp.moveaxis(matrix[..., j, j:], -1, 0) for j in range(matrix.shape[-1])]
     return xp.moveaxis(xp.concat(rows, axis=0), 0, -1)
+
+
+def _place(row: Array, column: Array, size: int) -> Array:
+    """Where an entry of an upper triangle is, once its rows lie end to end."""
+    return row * (2 * size - row - 1) // 2 + column
 
 
 def _less(a: Array, b: Array, extended: bool) -> Real:

@@ -199,12 +199,8 @@ def _sums_of_runs(xp: Backend, windows: Windows, runs: Array) -> PackedSums:
     rows = windows.rows_of(xp, runs)[1:, :]
     block = _values(xp, windows, rows)
     if windows.clock is not None:
-        decay = halved(
-            xp,
-            entries_at(xp, windows.clock, rows[-1:, :]).since(
-                xp, entries_at(xp, windows.clock, rows)
-            ),
-        )
+        latest, own = (entries_at(xp, windows.clock, at) for at in (rows[-1:, :], rows))
+        decay = halved(xp, latest.since(xp, own))
         block = replace(block, w=decay if block.w is None else block.w * decay)
 
     def mean(a: Array) -> Array:

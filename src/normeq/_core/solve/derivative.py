@@ -18,7 +18,8 @@ from ..data.problems import Block, RowSource, where_fits
 from ..moments.sums import relative_weights
 from .solution import Design, LinearModel, Solution, mean_penalty, moved
 
-_FEW_COLUMNS = 6  # Up to here their products cost less than another pass. See `benchmarks.tuning`.
+# Up to here, the Gram matrix's derivative costs less than another pass over the rows.
+_FEW_COLUMNS = 6  # `python -m benchmarks.tuning` varies it.
 
 
 def smooth_solution(
@@ -55,7 +56,7 @@ def smooth_solution(
     moment = xp.with_value(xp.where(kept, moment, 0.0), 0.0)
 
     def gram_times(effects: Array) -> Array:
-        """With products of vectors alone, a gradient of the slopes needs no k × k derivative."""
+        """`gram @ effects`, in a form whose gradient needs no product of two k × k matrices."""
         kept_effects = xp.where(kept, effects, 0.0)
         slopes = xp.matvec(whitening, kept_effects)
         if rows.k > max(_FEW_COLUMNS, 2 * rows.sharing):

@@ -101,7 +101,7 @@ def solve_effects(
     means = totals[..., :split] * inverse[..., :split]
     if not d.counts[1:]:
         return means, xp.zeros_like(enough), xp.ones_like(enough)
-    to_first, to_rest, reduced = _blocks(xp, d, weight, inverse)
+    to_first, to_rest, reduced = _operators(xp, d, weight, inverse)
 
     def step(xp: Backend, s: _Search) -> _Search:
         image = reduced(s.direction)
@@ -146,7 +146,7 @@ def solve_effects(
     return xp.concat([means, effects], axis=-1), size, amplification
 
 
-def _blocks(
+def _operators(
     xp: Backend, d: Dummies, weight: Array, inverse: Array
 ) -> tuple[Callable[[Array], Array], ...]:
     """The products of effects with D₁'WD₂, with its transpose, and with D₂'W M D₂."""

@@ -26,7 +26,7 @@ from .equations import Dual, Weighting, dual_matrix, exact_row_products, ones_we
 
 # With the first factor, these lower the condition number by eps², which is all that M can hold.
 _WHITENED_PASSES = 2
-_REFINEMENTS = 6  # Each gains the digits that the root of the condition number leaves.
+_REFINEMENTS = 6  # Each multiplies the error by about eps √κ, for the condition number κ of M.
 
 
 def solve_in_double_double(
