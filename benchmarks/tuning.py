@@ -96,8 +96,8 @@ WORKLOADS = {
 }
 
 WITHOUT_WRAPPERS = (
-    "reshape astype all any max min isdtype finfo broadcast_to diagonal device default_dtype "
-    "full full_like ones ones_like zeros_like clip power_of_two"
+    "reshape moveaxis astype all any max min isdtype finfo broadcast_to diagonal device "
+    "default_dtype full full_like ones ones_like zeros_like clip power_of_two"
 )
 # For each library: a class, its tuned methods, and the workloads that they are for.
 TUNED = {
@@ -114,7 +114,7 @@ TUNED = {
         ("operations.NumPy", "present_rows weighted_columns", ["weighted"]),
         ("operations.NumPy", "transformed", ["predict", "HC1"]),
         ("kernels.NumPyKernels", "cross_products", ["tall", "tall 32"]),
-        ("kernels.NumPyKernels", "upper_products running_sums", ["rolling"]),
+        ("kernels.NumPyKernels", "row_products running_sums", ["rolling"]),
         ("kernels.NumPyKernels", "inverse_cholesky", ["60 columns"]),
         ("execution.NumPyExecution", "allocate", ["short batch"]),
         ("execution.NumPyExecution", "columns_apart", ["rolling", "ill-conditioned"]),
@@ -144,6 +144,7 @@ SIZES = {
         ("tuning.NUMPY.solved_elements", "short batch"),
         ("tuning.NUMPY.recomputed_elements", "one bad in 1,000"),
         ("tuning.NUMPY.widened_elements", "float32, 2 million"),
+        ("tuning.NUMPY.strip_length", "rolling"),
         ("numpy.operations.SMALL_MATRIX", "mid batch"),
         ("numpy.operations.MANY_FITS", "batch of 100"),
         ("numpy.operations._LONG_TABLE", "two short sets"),
@@ -154,7 +155,6 @@ SIZES = {
         ("numpy.operations._LITTLE", "24 columns"),
         ("_core.data.rows._FEW_COLUMNS", "HC1"),
         ("_core.data.window_runs._LEAST_WINDOWS", "rolling"),
-        ("_core.data.window_slots._MANY_RUNS", "rolling"),
         ("numpy.kernels._WHOLE_MATRIX", "300 columns"),
         ("_core.solve.elimination._PANEL", "extended"),
         ("_core.data.schedule._FEW_COLUMNS", "float32 batch"),

@@ -88,12 +88,15 @@ def grams(*shape):
         *(("present_rows", (normal(2, n, 3), normal(2, n) > 0)) for n in (5, 300)),
         *(("weighted_columns", (normal(2, 30, k), normal(2, 30))) for k in (3, 20)),
         *(("transformed", (np.asarray(normal(30, 3), order=o), normal(3, 2))) for o in "CF"),
-        ("upper_products", (normal(2, 4, 5, 3), normal(4, 5, 3))),
         *(
-            ("running_sums", (normal(2, n, 3), initial, decay))
+            ("running_sums", (normal(2, n, 3), initial, decay, backwards))
             for n in (1, 9, 23)
             for initial in (None, normal(2, 3))
-            for decay in (None, np.abs(np.tanh(normal(n, 3))))
+            for decay, backwards in (
+                (None, False),
+                (None, True),
+                (np.tanh(normal(n, 3)) ** 2, False),
+            )
         ),
     ],
 )
@@ -101,6 +104,17 @@ def test_array_primitives(xp, name, args):
     expected = primitive(GENERIC, name)(*args)  # The tuned form may overwrite its arguments.
     tuned = xp.call(primitive(backend_of(xp.asarray(0.0)), name), *args)
     tree_map(lambda a, b: assert_close(a, b, xp.tol / 10), tuned, expected)
+
+
+@pytest.mark.parametrize(("targets", "weightings"), [(1, 0), (1, 1), (2, 0), (2, 1), (2, 2)])
+def test_the_products_of_rows_are_those_of_an_upper_triangle(xp, targets, weightings):
+    x, y, w = normal(1, 3, 5, 4), normal(targets, 1, 5, 4), normal(weightings, 1, 5, 4)
+    args = x, y, w if weightings else None, x[..., :1, :] / 2, y[..., :1, :] / 2
+    found = xp.call(backend_of(xp.asarray(0.0)).kernels.row_products, *args)
+    u, v, w = np.insert(x - args[3], 0, 1, axis=1), y - args[4], w if weightings else 1
+    left, right = np.triu_indices(4)
+    assert_close(found[0][:, :10, ...], w * u[:, left] * u[:, right], xp.tol / 10)
+    assert_close(found[-1][:, -5:, ...], np.hstack([w * v * u, w * v * v]), xp.tol / 10)
 
 
 @pytest.mark.parametrize(("count", "dtype"), [(300, int), (70_000, int), (2**22, np.int32)])

@@ -9,7 +9,7 @@ import normeq
 from normeq import Cluster, NeweyWest, Status
 
 from .. import exact
-from ..helpers import assert_close, assert_same_fit, problem, some_weights
+from ..helpers import assert_close, assert_same_fit, problem, some_weights, traced_memory
 from ..libraries import host
 
 n, WINDOW = 47, 9
@@ -44,6 +44,41 @@ def test_a_spike_affects_only_the_windows_that_hold_it(xp, row, spike):
     status[: WINDOW - 1] = Status.TOO_FEW_ROWS
     assert host(fit.status).tolist() == status.tolist()
     assert_close(fit.coef, np.where(status, np.nan, 2)[:, None], xp.tol)
+
+
+@pytest.mark.parametrize("window", [1, 2, 33, 37, 64, 97, 531])
+@pytest.mark.parametrize("kind", ["plain", "weights", "time"])
+def test_the_sums_hold_just_the_rows_of_each_window(window, kind):
+    """A fast fit has no refit to hide a stray row behind. A prime length leaves slots empty."""
+    rng, count = np.random.default_rng(window), 60_000 // window * window + window // 2
+    y, w = rng.normal(size=count), np.ones(count)
+    y[window], y[rng.integers(count, size=9)] = np.nan, 1e300
+    options = {"time": np.arange(count)} if kind == "time" else {}
+    if kind == "weights":
+        w = options["weights"] = rng.uniform(1, 2, count)
+    with warnings.catch_warnings(action="ignore"):
+        X = np.zeros((count, 4))
+        fit = normeq.fit_rolling(X, y, window, min_obs=1, ridge=1.0, precision="fast", **options)
+        sums, weight = (np.convolve(a, np.ones(window))[:count] for a in (w * y, w))
+    is_clean = np.abs(sums) < 1e200
+    assert_close(fit.intercept[is_clean], (sums / weight)[is_clean], 1e-12)
+
+
+def test_a_result_keeps_about_thirty_numbers_for_each_window_of_four_columns():
+    X, y = problem(n=50_000, k=4)
+    with traced_memory() as memory:
+        fit = normeq.fit_rolling(X, y, 250)
+    assert memory.kept < 35 * y.nbytes
+    assert_close(fit.infer().stderr[-1], normeq.fit(X[-250:], y[-250:]).infer().stderr, 1e-11)
+
+
+def test_the_intercept_has_its_error_both_in_windows_that_are_refitted_and_in_the_rest():
+    X, y = problem(n=3_000)
+    X += 1e4
+    X[1_000:1_030, 1] = X[1_000:1_030, 0] + 1e-7 * y[:30]
+    fit = normeq.fit_rolling(X, y, 20)
+    for i in (500, 1_025, 2_999):
+        exact.assert_promise(fit.select(i).check(), X[span(i, 20)], y[span(i, 20)])
 
 
 @pytest.mark.parametrize("window", [700, None])

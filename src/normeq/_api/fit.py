@@ -268,7 +268,7 @@ def rolling_fit(
         check_robust_windows(rows.n, spans.longest, spans.is_traced and timing.window is not None)
     reads_factor = visits_rows or model.minimum_norm or data.cast is not None or xp.differentiates
     model = replace(
-        model, has_halflife=spans.clock is not None, is_packed=not reads_factor and rows.k > 1
+        model, has_halflife=spans.clock is not None, is_packed=not reads_factor and rows.k > 0
     )
     fit = _solve(
         X, y, data, windows_in(xp, rows, spans, least), options._replace(model=model), "rolling"

@@ -48,29 +48,39 @@ class Kernels:
         wv = v if w is None else w * v
         return xp.sum(wv, axis=-1), xp.matvec(z.mT, wv), xp.inner(wv, v)
 
-    def upper_products(self, a: Any, b: Any) -> Any:
-        """a_i b_j for i ≤ j, along the last axis but two. Both may be records with arithmetic."""
-        xp, like = self.xp, leaves(a)[0]
+    def row_products(
+        self, x: Any, y: Any, w: Array | None, x_shift: Array, y_shift: Array
+    ) -> tuple[Any, ...]:
+        """With u = [1, z]: the upper triangle of w u u', and w v [u, v], on the last axis but two.
+
+        z and v are as in `cross_products`, and may be records that have arithmetic. A library may
+        return the two results in one array, where no targets share a design.
+        """
+        xp, z, v = self.xp, x - x_shift, y - y_shift
+        zero = tree_map(
+            lambda a: xp.zeros_like(xp.sum(a[..., :0, :, :], axis=-3, keepdims=True)), z
+        )
+        u, like = xp.joined((zero + 1.0, z), -3), leaves(z)[0]
+        wu, wv = (u, v) if w is None else (u * w, v * w)
         left, right = (
             tree_map(lambda part, at=index: xp.take(part, at, axis=part.ndim - 3), side)
-            for side, index in zip((a, b), xp.upper_entries(like.shape[-3], like), strict=True)
+            for side, index in zip((wu, u), xp.upper_entries(like.shape[-3] + 1, like), strict=True)
         )
-        return left * right
+        return left * right, xp.joined((u, v), -3) * wv
 
-    def running_sums(self, terms: T, initial: T | None, decay: Array | None) -> T:
-        """S_0 = initial or 0, and S_i = decay_i S_{i-1} + terms_i, along the last axis but one.
+    def running_sums(self, terms: T, initial: T | None, decay: Array | None, backwards: bool) -> T:
+        """S_i = decay_i S_{i-1} + terms_i along the last axis but one, from `initial` or 0.
 
-        The terms may be overwritten, and may be a record that has arithmetic.
+        With no decay they may run `backwards`. The terms may be overwritten, and may be a record
+        that has arithmetic.
         """
-        xp = self.xp
         steps: Any = terms
-        zero = tree_map(xp.zeros_like, steps[..., 0, :])
-        sums = [zero if initial is None else zero + initial]
-        for i in range(1, leaves(terms)[0].shape[-2]):
-            sums.append(
-                steps[..., i, :] + (sums[-1] if decay is None else sums[-1] * decay[..., i, :])
-            )
-        return tree_map(lambda *parts: xp.stack(parts, axis=-2), *sums)
+        sums: list[Any] = [initial]
+        order = -1 if backwards else 1
+        for i in range(leaves(terms)[0].shape[-2])[::order]:
+            before = sums[-1] if sums[-1] is None or decay is None else sums[-1] * decay[..., i, :]
+            sums.append(steps[..., i, :] if before is None else steps[..., i, :] + before)
+        return tree_map(lambda *parts: self.xp.stack(parts, axis=-2), *sums[1:][::order])
 
     def inverse_cholesky(self, gram: Array) -> Array:
         """Upper triangular T with `T' gram T = I`. It is not finite where there is no such T."""

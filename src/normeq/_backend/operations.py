@@ -87,6 +87,17 @@ class Operations(Namespace):
         """The row and the column of each entry of an upper triangle, row by row."""
         return [self.asarray(a.copy(), device=self.device(like)) for a in _upper_entries(size)]
 
+    def joined(self, parts: tuple[T, ...], axis: int) -> T:
+        """Arrays, or records of them, end to end along a negative axis. Earlier axes broadcast."""
+
+        def join(*arrays: Array) -> Array:
+            extents = zip(*(a.shape[:axis] for a in arrays), strict=True)
+            lead = [next((n for n in of_axis if n != 1), 1) for of_axis in extents]
+            whole = [self.broadcast_to(a, (*lead, *a.shape[axis:])) for a in arrays]
+            return self.concat(whole, axis=axis)
+
+        return tree_map(join, *parts)
+
     def probes(self, count: int, like: Array) -> Array:
         """Standard normal numbers of shape `(like.shape[-1], count)`, the same at every call."""
         numbers = _normal_numbers(like.shape[-1], count).copy()

@@ -20,6 +20,7 @@ class Tuning:
     """Up to here one float32 table is fitted in float64, and beyond it a sample of rows decides.
     With 0, float32 is tried first."""
     blocks_at_once: float = 32  # Their sums may be added in sequence, which costs accuracy.
+    strip_length: float = 32  # The most steps in a running sum, where each step is a call.
 
 
 NUMPY = Tuning(
@@ -41,6 +42,7 @@ JAX = Tuning(
     solved_elements=math.inf,
     recomputed_elements=2**16,  # Shapes are fixed, so one bad fit costs this much.
     least_recomputed=1 / 256,
+    strip_length=math.inf,
 )
 # On an accelerator each step costs a launch, so there are a few large ones. These are not measured.
 EAGER_ON_GPU = Tuning(
@@ -57,5 +59,6 @@ JAX_ON_GPU = dataclasses.replace(
     summed_elements=math.inf,
     recomputed_elements=2**24,
     least_recomputed=1 / 8,
+    strip_length=Tuning.strip_length,
     blocks_at_once=math.inf,
 )

@@ -52,22 +52,24 @@ class JaxKernels(Kernels):
             return super().residual_products(z, v, w, coef)
         return _residual_products(z, v, w, coef)
 
-    def running_sums(self, terms: Any, initial: Any, decay: Array | None) -> Any:
-        def at(i: Array, tree: Any) -> Any:
+    def running_sums(self, terms: Any, initial: Any, decay: Array | None, backwards: bool) -> Any:
+        last = jax.tree.leaves(terms)[0].shape[-2] - 1
+
+        def at(i: Any, tree: Any) -> Any:
             return jax.tree.map(lambda a: lax.dynamic_index_in_dim(a, i, -2, False), tree)
 
-        def put(i: Any, sums: Any, new: Any) -> Any:
+        def added(i: Any, before: Any, sums: Any) -> Any:
+            new = at(i, sums) + (before if decay is None else before * at(i, decay))
             return jax.tree.map(
                 lambda a, b: lax.dynamic_update_index_in_dim(a, b, i, -2), sums, new
             )
 
-        def step(i: Array, sums: Any) -> Any:
-            before = at(i, sums) if decay is None else at(i, sums) * at(i + 1, decay)
-            return put(i + 1, sums, at(i + 1, sums) + before)
+        def step(done: Array, sums: Any) -> Any:
+            old, i = (last - done, last - done - 1) if backwards else (done, done + 1)
+            return added(i, at(old, sums), sums)
 
-        zero = jax.tree.map(jnp.zeros_like, terms[..., 0, :])
-        sums = put(0, terms, zero if initial is None else zero + initial)
-        return self.xp.loop(step, jax.tree.leaves(terms)[0].shape[-2] - 1, sums)
+        start = terms if initial is None else added(last * backwards, initial, terms)
+        return self.xp.loop(step, last, start)
 
     def inverse_cholesky(self, gram: Array) -> Array:
         eye = jnp.broadcast_to(jnp.eye(gram.shape[-1], dtype=gram.dtype), gram.shape)

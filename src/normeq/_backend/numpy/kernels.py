@@ -1,6 +1,5 @@
 """NumPy's tuned kernels."""
 
-import itertools
 import math
 from typing import Any
 
@@ -33,34 +32,43 @@ class NumPyKernels(Kernels):
         weight, v_sum = np.full(fits, n, x.dtype), v @ np.ones(n, x.dtype)
         return weight, of_z[..., :1, :], gram, v_sum, of_z[..., 1:, :], np.vecdot(v, v)
 
-    def upper_products(self, a: Any, b: Any) -> Any:
-        if not isinstance(a, np.ndarray):
-            return super().upper_products(a, b)
-        *lead, size, rows, sets = np.broadcast_shapes(a.shape, b.shape)
-        products, start = np.empty((*lead, size * (size + 1) // 2, rows, sets), a.dtype), 0
-        for i in range(size):
-            out = products[..., start : (start := start + size - i), :, :]
-            np.multiply(a[..., i : i + 1, :, :], b[..., i:, :, :], out=out)
-        return products
+    def row_products(
+        self, x: Any, y: Any, w: Array | None, x_shift: Array, y_shift: Array
+    ) -> tuple[Any, ...]:
+        if not isinstance(x, np.ndarray):
+            return super().row_products(x, y, w, x_shift, y_shift)
+        *designs, k, rows, sets = np.broadcast(x, x_shift, 1 if w is None else w).shape
+        fits, size = list(np.broadcast(x, x_shift, y, y_shift).shape[:-3]), (k + 1) * (k + 2) // 2
+        shapes = [(*fits, size + k + 2)] if fits == designs else [(*designs, size), (*fits, k + 2)]
+        # Each step of `running_sums` is to be contiguous.
+        found = [self.xp.moveaxis(np.empty((rows, *s, sets), x.dtype), 0, -2) for s in shapes]
+        design, targets = found[0], found[-1][..., -k - 2 :, :, :]
+        wz, wv, start = design[..., 1 : k + 1, :, :], targets[..., :1, :, :], k + 1
+        if w is None:
+            design[..., :1, :, :] = 1
+            z, v = np.subtract(x, x_shift, out=wz), np.subtract(y, y_shift, out=wv)
+        else:
+            z, v = np.subtract(x, x_shift, order="C"), np.subtract(y, y_shift, order="C")
+            design[..., :1, :, :] = w
+            np.multiply(design[..., :1, :, :], z, out=wz)
+            np.multiply(design[..., :1, :, :], v, out=wv)
+        for i in range(k):
+            out = design[..., start : (start := start + k - i), :, :]
+            np.multiply(wz[..., i : i + 1, :, :], z[..., i:, :, :], out=out)
+        np.multiply(wv, z, out=targets[..., 1:-1, :, :])
+        np.multiply(wv, v, out=targets[..., -1:, :, :])
+        return tuple(found)
 
-    def running_sums(self, terms: Any, initial: Any, decay: Array | None) -> Any:
+    def running_sums(self, terms: Any, initial: Any, decay: Array | None, backwards: bool) -> Any:
         if not isinstance(terms, np.ndarray):
-            return super().running_sums(terms, initial, decay)
-        steps = np.moveaxis(terms, -2, 0)
-        steps[0] = 0 if initial is None else initial
-        if decay is not None:
-            factors = np.moveaxis(decay, -2, 0)[1:]
-            for (before, sums), factor in zip(itertools.pairwise(steps), factors, strict=True):
-                sums += before * factor
-            return terms
-        # `cumsum` adds one number at a time, and threads would queue for a call at every step.
-        # So sum within groups of steps, all at once, and then add each group's total to the next.
-        group = math.isqrt(len(steps))
-        for i in range(1, group):
-            steps[i::group] += steps[i - 1 : -1 : group]
-        for i in range(group, len(steps), group):
-            steps[i : i + group] += steps[i - 1]
-        return terms
+            return super().running_sums(terms, initial, decay, backwards)
+        # `cumsum` would add one number at a time.
+        steps, before = np.ascontiguousarray(self.xp.moveaxis(terms, -2, 0)), initial
+        for i, sums in enumerate(steps[::-1] if backwards else steps):
+            if before is not None:
+                sums += before if decay is None else before * decay[..., i, :]
+            before = sums
+        return self.xp.moveaxis(steps, 0, -2)
 
     def inverse_cholesky(self, gram: Array) -> Array:
         fits = gram.shape[:-2]

@@ -43,6 +43,9 @@ class NumPy(Backend):
     min = staticmethod(lambda a, axis=None, **rest: np.minimum.reduce(a, axis, **rest))
     finfo = staticmethod(functools.cache(np.finfo))
 
+    def moveaxis(self, a: Array, source: Any, destination: Any) -> Array:
+        return a.transpose(_moved_axes(a.ndim, source, destination))
+
     def broadcast_to(self, a: Array, shape: Shape) -> Array:
         if a.shape == shape:
             return a
@@ -227,6 +230,12 @@ class NumPy(Backend):
 
         tail = fdtrc(df_num, df_den, np.square(root_f, dtype=float), dtype=float)
         return tail.astype(root_f.dtype)
+
+
+@functools.cache
+def _moved_axes(ndim: int, source: Any, destination: Any) -> Shape:
+    """The order of the axes after `moveaxis`, from an array whose extents are their numbers."""
+    return np.moveaxis(np.empty(range(ndim)), source, destination).shape
 
 
 def is_narrow(z: Array) -> bool:

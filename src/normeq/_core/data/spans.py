@@ -5,6 +5,7 @@ is a suffix of one block and a prefix of the next, and all that end in a block h
 Windows that expand are prefixes of one block. Several series may lie end to end.
 """
 
+import functools
 import math
 
 from ..._backend import Array, Backend, DType, record, replace, static
@@ -22,6 +23,10 @@ class Blocks:
     spare_runs: int = static()  # Consecutive windows read their share of the runs, and this many.
     length: int | None = static(default=None)
     """That of all but the last block, if they have one and each row is the last of its window."""
+
+    def strips(self, xp: Backend) -> tuple[int, int]:
+        """How many strips a run is cut into, and their length."""
+        return _strips(self.run_length, xp.tuning.strip_length)
 
 
 @record
@@ -62,6 +67,7 @@ def of_length(xp: Backend, rows: Array, length: int, most: int) -> Spans:
     n, length = rows.shape[0], min(length, rows.shape[0])
     whole, rest = divmod(n, length)
     run = _even_part(length, most)
+    run = run if run == length else math.prod(_strips(run, xp.tuning.strip_length))
     each = math.ceil(length / run)
     starts = xp.clip(xp.indices(math.ceil(n / length) + 1, rows) * length, max=n)
     runs, spare = whole * each + math.ceil(rest / run), 2 * each + 1 if length < n else 2
@@ -107,6 +113,14 @@ def _block_starts(xp: Backend, first: Array) -> Array:
     return starts[
         : n + 1 if xp.is_traced(starts) else int(xp.count_nonzero(starts < n, axis=0)) + 1
     ]
+
+
+@functools.cache
+def _strips(run_length: int, longest: float) -> tuple[int, int]:
+    """The number and the length of the strips that leave the fewest slots of a run unused."""
+    fewest = max(math.ceil(run_length / longest), 1)
+    count = min(range(fewest, 2 * fewest), key=lambda count: -run_length % count)
+    return count, math.ceil(run_length / count)
 
 
 def _even_part(extent: int, most: int) -> int:

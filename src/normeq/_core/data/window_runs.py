@@ -1,8 +1,7 @@
 """The runs in which the blocks of a series are summed, side by side.
 
-Each block is cut into runs from its start, for prefixes, and again from its end, for suffixes. A
-run has a slot for each of its rows, after one for all the rows before it in its block. The running
-sums of a run fill its slots, so a window's sums are those of two slots.
+Each block is cut into runs from its start, for prefixes, and again from its end, for suffixes. The
+runs of the suffixes start with an empty one, for the windows that have no block before theirs.
 
 Arrays for the runs have the shape `(*batch, 1, designs or targets, terms, ..., runs)`.
 """
@@ -12,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from ..._backend import Array, Backend, Pick, Shape, T, all_fits, record, replace, tree_map
-from .passes import AT_ONCE, DOUBLE_DOUBLE_COPIES
+from .passes import AT_ONCE, DOUBLE_DOUBLE_COPIES, Blocking
 from .problems import Block, Problems
 from .window_rows import WindowRows
 
@@ -45,8 +44,12 @@ def runs_of(xp: Backend, rows: WindowRows) -> Runs:
     row, step = start + place * length, xp.ones_like(run)
     if not rows.blocks.has_suffixes:
         return Runs(first, row, step, place, row)
+    forwards, zero = (row, step, place, start), xp.zeros_like(run[:1])
+    empty = zero - 1, zero - 1, zero, zero
     backwards = end - 1 - place * length, -step, place, xp.clip(end, max=rows.series.n - 1)
-    return Runs(first, *map(xp.concat, zip((row, step, place, start), backwards, strict=True)))
+    # No window reads a suffix of the last block, so the empty run takes the place of one.
+    parts = zip(forwards, empty, backwards, strict=True)
+    return Runs(first, *(xp.concat(some)[:-1] for some in parts))
 
 
 @record
@@ -106,21 +109,18 @@ class WindowRuns(Problems):
         return self.shape[axis] if is_whole else super().lot(xp, axis)
 
     def rows_of(self, xp: Backend, runs: Array) -> Array:
-        """The row of each slot of these runs. Beyond a block's end, nothing reads it."""
-        slot = xp.indices(self.rows.blocks.run_length + 1, runs)[:, None]
-        rows = xp.take(self.runs.row, runs) + xp.take(self.runs.step, runs) * (slot - 1)
+        """The rows of these runs, `(run_length, runs)`. Those beyond a block's end mean nothing."""
+        steps = xp.indices(self.rows.blocks.run_length, runs)[:, None]
+        rows = xp.take(self.runs.row, runs) + xp.take(self.runs.step, runs) * steps
         return xp.clip(rows, 0, self.rows.series.n - 1)
 
-    def values_at(self, xp: Backend, index: Array) -> Block:
-        """x, y and w of these rows, as `(*batch, 1, designs or targets, k or 1, *index.shape)`."""
-        flat, series = xp.reshape(index, (-1,)), replace(self.rows.series, key=None)
-        block = tree_map(lambda a: xp.take(a, flat, axis=-2), series).block(
-            xp, 0, 1, flat.shape[0], _BY_COLUMN
+    def values_at(self, xp: Backend, rows: Array | slice, blocking: Blocking = _BY_COLUMN) -> Block:
+        """x, y and w of these rows, as `(*batch, 1, designs or targets, k or 1, rows)`."""
+        series = tree_map(
+            lambda a: rows_along(xp, a, rows, -2), replace(self.rows.series, key=None)
         )
-        y, w = tree_map(lambda a: a[..., None, :], (block.y, block.w))
-        return tree_map(
-            lambda a: xp.reshape(a, (*a.shape[:-1], *index.shape)), Block(block.x.mT, y, w)
-        )
+        block = series.block(xp, 0, 1, series.n, blocking)
+        return Block(block.x.mT, *tree_map(lambda a: a[..., None, :], (block.y, block.w)))
 
     def map_runs(
         self, xp: Backend, function: Callable[[Backend, Self, Array], T], copies: int
@@ -139,6 +139,13 @@ class WindowRuns(Problems):
         tile = Problems.tile(runs, max(2 * xp.tuning.solved_elements / entries, 1), runs.shape)
         found = xp.execution.map_fits(of_tile, runs.shape, tile)
         return tree_map(lambda a: xp.expand_dims(xp.moveaxis(a, axis, -1), axis=axis), found)
+
+
+def rows_along(xp: Backend, a: Array, rows: Array | slice, axis: int) -> Array:
+    """The entries at these rows along an axis."""
+    if isinstance(rows, slice):
+        return xp.slice_along(a, axis, rows.start, rows.stop - rows.start)
+    return xp.take(a, rows, axis=a.ndim + axis)
 
 
 def entries_at(xp: Backend, tree: Any, index: Array) -> Any:

@@ -10,7 +10,6 @@ Nothing in that cancels if the old origin is near the mean, where s is 0 but for
 
 import functools
 import operator
-from typing import Any
 
 from ..._backend import Array, Backend, record, tree_map
 from ..arithmetic.double_double import DoubleDouble, Real, as_double_double, rounded, two_sum
@@ -34,17 +33,18 @@ class PackedSums:
 
 def products_about(
     xp: Backend, block: Block, origin: tuple[Array, Array], extended: bool
-) -> tuple[Real, Real]:
-    """Each row's terms of `PackedSums.sums`. The block has an axis of rows before the sets."""
-    x, y = (a[..., None, :] for a in origin)
-    z, v = _less(block.x, x, extended), _less(block.y, y, extended)
-    u = _joined(
-        xp, [xp.ones_like(xp.sum(rounded(z)[..., :0, :, :], axis=-3, keepdims=True)), z], -3
+) -> tuple[Real, ...]:
+    """Each row's terms, whose totals `packed_sums` takes. The rows' axis is before the sets'."""
+    x, y = (as_double_double(xp, a) if extended else a for a in (block.x, block.y))
+    return xp.kernels.row_products(x, y, block.w, *(a[..., None, :] for a in origin))
+
+
+def packed_sums(origin: tuple[Array, Array], totals: tuple[Real, ...]) -> PackedSums:
+    """The record for totals of `products_about`."""
+    k = origin[0].shape[-2]
+    return PackedSums(
+        origin, (totals[0][..., : (k + 1) * (k + 2) // 2, :], totals[-1][..., -k - 2 :, :])
     )
-    wu, wv = (u, v) if block.w is None else (u * block.w, v * block.w)
-    of_targets = _joined(xp, [u, v], -3)
-    of_targets *= wv
-    return xp.kernels.upper_products(wu, u), of_targets
 
 
 def moved(xp: Backend, a: PackedSums, origin: tuple[Array, Array]) -> PackedSums:
@@ -52,14 +52,14 @@ def moved(xp: Backend, a: PackedSums, origin: tuple[Array, Array]) -> PackedSums
     (design, targets), size = a.sums, origin[0].shape[-2] + 1
     extended = isinstance(design, DoubleDouble)
     dx, dy = (_less(old, new, extended) for old, new in zip(a.origin, origin, strict=True))
-    d, s = _joined(xp, [xp.zeros_like(a.weight), dx], -2), design[..., :size, :]
     weight, v_sum = design[..., :1, :], targets[..., :1, :]
+    d, s = xp.joined((tree_map(xp.zeros_like, weight), dx), -2), design[..., :size, :]
     new_s = s + d * weight
     left, right = (
         functools.partial(_taken, xp, index=i, axis=-2) for i in xp.upper_entries(size, a.weight)
     )
     design = design + left(d) * right(s) + left(new_s) * right(d)
-    change = _joined(xp, [d, dy], -2) * v_sum + _joined(xp, [new_s, v_sum + dy * weight], -2) * dy
+    change = xp.joined((d, dy), -2) * v_sum + xp.joined((new_s, v_sum + dy * weight), -2) * dy
     return PackedSums(origin, (design, targets + change))
 
 
@@ -128,16 +128,3 @@ def _less(a: Array, b: Array, extended: bool) -> Real:
 
 def _taken(xp: Backend, a: Real, index: Array, axis: int) -> Real:
     return tree_map(lambda part: xp.take(part, index, axis=part.ndim + axis), a)
-
-
-def _joined(xp: Backend, parts: list[Real], axis: int) -> Real:
-    """Two arrays along an axis of terms. Their other axes broadcast."""
-
-    def join(a: Array, b: Array) -> Array:
-        shape: Any = [n if m == 1 else m for m, n in zip(a.shape, b.shape, strict=True)]
-        whole = (xp.broadcast_to(c, (*shape[:axis], *c.shape[axis:])) for c in (a, b))
-        return xp.concat(list(whole), axis=axis)
-
-    if isinstance(parts[1], DoubleDouble):
-        parts = [as_double_double(xp, part) for part in parts]
-    return tree_map(join, *parts)

@@ -68,7 +68,8 @@ def normal_equations(xp: Backend, m: CentredMoments, model: LinearModel) -> Equa
     x_mean, y_mean = m.x_offset + m.x_shift, m.y_offset + m.y_shift
     xx, xy, yy, noise = m.xx, m.xy, m.yy, m.noise
     weight = rounded(m.weight)
-    stored = xp.abs(xp.diagonal(rounded(xx))) + weight[..., None] * rounded(x_mean) ** 2
+    x_squares = xp.abs(xp.diagonal(rounded(xx)))
+    stored = x_squares + weight[..., None] * rounded(x_mean) ** 2
     if not model.has_intercept:  # The sums are about 0, then.
         x_sum = x_mean * m.weight[..., None]
         xx = xx + x_sum[..., None] * x_mean[..., None, :]
@@ -76,7 +77,7 @@ def normal_equations(xp: Backend, m: CentredMoments, model: LinearModel) -> Equa
         yy = yy + y_mean * y_mean * m.weight
         error = _addition_error(xp, yy)
         noise = replace(noise, x=noise.x + error * stored, y=noise.y + error * rounded(yy))
-    x_squares = xp.abs(xp.diagonal(rounded(xx)))
+        x_squares = xp.abs(xp.diagonal(rounded(xx)))
     stored = stored if model.absorbed is None else _before_absorbing(xp, m, model.absorbed, stored)
     rounding = stored * stored_rounding(xp, model.x_rounding, stored) ** 2
     tolerated = stored * along_columns(xp, model.rank_tol, stored) ** 2 if model.rank_tol else None

@@ -1,5 +1,7 @@
 """The records that describe a model, its equations and its solution."""
 
+import math
+
 from ..._backend import Array, Backend, DType, Shape, record, replace, static
 from ..arithmetic.double_double import Real
 from ..arithmetic.rounding import PerColumn
@@ -159,7 +161,9 @@ class Design:
     `(x - mean) @ factor` are uncorrelated, with a mean square of 1, or, where aliased, zero up to
     rounding. With a ridge it factors the penalised equations, and does not whiten x. There is none
     from the dual, nor where targets that share a design have ridges of their own."""
-    whitened_mean: Array  # (..., k): `mean @ factor`, before that could cancel; 0 where aliased
+    whitened_mean: Array
+    """(..., k): `mean @ factor`, before that could cancel; 0 where aliased. In a solution that is
+    `packed`, it is NaN where that product will do."""
     is_accurate: Array  # Whether the rank and the factor keep the promise.
     factor_error: Array
     """About how far from the identity the factor leaves the Gram matrix. It is infinite where the
@@ -227,13 +231,32 @@ def packed(xp: Backend, s: Solution, model: LinearModel) -> Solution:
     return replace(s, design=design, is_in_range=None)
 
 
+def without_implied_members(s: Solution) -> Solution:
+    """A solution in working precision, less its unit of 1 and what its mean and factor imply."""
+    return replace(s, unit=None, design=replace(s.design, whitened_mean=None))
+
+
+def with_implied_members(xp: Backend, s: Solution) -> Solution:
+    """Constants in their place, which take no room until a more accurate method replaces some."""
+
+    def constant(value: float, like: Array) -> Array:
+        number = xp.asarray(value, dtype=like.dtype, device=xp.device(like))
+        return xp.broadcast_to(number, like.shape)
+
+    design = replace(s.design, whitened_mean=constant(math.nan, s.design.offset))
+    return replace(s, unit=constant(1.0, s.explained), design=design)
+
+
 def unpacked(xp: Backend, s: Solution) -> Solution:
     """The solution with a square factor, from one that was `packed`."""
     if s.design.factor is None:
         return s
     row = xp.indices(s.coef.shape[-1], s.coef)
     factor = xp.where(row[:, None] <= row, square(xp, s.design.factor, row.shape[0]), 0.0)
-    return replace(s, design=replace(s.design, factor=factor))
+    if (mean := s.design.whitened_mean) is not None:
+        implied = xp.matvec(factor.mT, s.design.shift + s.design.offset)
+        mean = xp.where(xp.isnan(mean), implied, mean)
+    return replace(s, design=replace(s.design, factor=factor, whitened_mean=mean))
 
 
 def variance_inflation(xp: Backend, s: Solution) -> Array:

@@ -19,9 +19,17 @@ from ..data.schedule import on_small_matrices, only_if, tile_by_tile
 from ..data.window_rows import WindowRows
 from ..moments.merge import rescaled
 from ..moments.sums import Units, centred
-from ..moments.windows import Windows, in_precision, window_sums, windows_of
+from ..moments.window_origins import Windows, windows_of
+from ..moments.windows import in_precision, window_sums
 from .normal_equations import solve_moments
-from .solution import Design, LinearModel, Solution, packed
+from .solution import (
+    Design,
+    LinearModel,
+    Solution,
+    packed,
+    with_implied_members,
+    without_implied_members,
+)
 from .solver import ignoring_old, improve, is_inaccurate, solve_most_accurately
 
 
@@ -41,9 +49,10 @@ def solve_windows(
 
 @compiled
 def _by_running_sums(xp: Backend, windows: Windows, model: LinearModel, ridge: Any) -> Solution:
-    extended = model.precision == "extended"
-    solver = _in_double_double if extended else _in_working_precision
-    return solver(xp, in_precision(xp, windows, extended=extended), model, ridge)
+    if model.precision == "extended":
+        return _in_double_double(xp, in_precision(xp, windows, extended=True), model, ridge)
+    s = _in_working_precision(xp, in_precision(xp, windows, extended=False), model, ridge)
+    return with_implied_members(xp, s) if model.is_packed else s
 
 
 @tile_by_tile()
@@ -52,7 +61,8 @@ def _in_working_precision(
 ) -> Solution:
     # In two steps, so that the sums are freed before the solver needs its memory.
     moments = on_small_matrices(xp, windows, centred, window_sums(xp, windows))
-    return packed(xp, on_small_matrices(xp, windows, solve_moments, moments, model, ridge), model)
+    s = packed(xp, on_small_matrices(xp, windows, solve_moments, moments, model, ridge), model)
+    return without_implied_members(s) if model.is_packed else s
 
 
 @tile_by_tile(DOUBLE_DOUBLE_COPIES)
