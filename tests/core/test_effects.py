@@ -241,6 +241,20 @@ def test_two_way_clusters_agree_with_statsmodels(xp):
     assert_close(fit.infer().pvalue, theirs.pvalues, 100 * xp.tol)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_nested_two_way_clusters_test_only_what_the_larger_ones_allow(xp, order):
+    """Counties within three states have the covariance of the states, whose rank is 2."""
+    X, y = problem(20, n=600, k=3)
+    county = np.random.default_rng(0).integers(30, size=600)
+    states, counties = (Cluster(xp.asarray(codes)) for codes in (county % 3, county))
+    fit, by_state = xp.fit(X, y, cov=[states, counties][::order]), xp.fit(X, y, cov=states)
+    slopes = xp.asarray(np.eye(4)[1:])
+    assert np.isnan(host(fit.f_test(slopes).statistic)).all()
+    assert_close(
+        fit.f_test(slopes[:2, :]).pvalue, by_state.f_test(slopes[:2, :]).pvalue, 1e3 * xp.tol
+    )
+
+
 def test_a_negative_two_way_variance_is_nan():
     # The scores cancel within each row and each column of a chessboard, but not within a square.
     a, b = np.divmod(np.arange(32) // 2, 4)

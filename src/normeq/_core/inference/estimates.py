@@ -180,7 +180,8 @@ def combined(xp: Backend, fit: FittedModel, contrasts: Array) -> tuple[Array, Ar
 
 def least_variance(xp: Backend, meat: Meat, rotated: Array) -> Array:
     """For rows on the meat's rotation, the variance below which theirs is only rounding."""
-    rounding, diagonal = ROUNDING * epsilon(xp, meat.df), xp.diagonal(meat.matrix)
+    rounding = ROUNDING * epsilon(xp, meat.df)
+    diagonal = xp.diagonal(meat.matrix) if meat.cancelled is None else meat.cancelled
     floor = (2 * meat.noise) ** 2 + rounding**2 * xp.sum(diagonal, axis=-1)
     return xp.inner(rotated * (rounding * diagonal + floor[..., None])[..., None, :], rotated)
 

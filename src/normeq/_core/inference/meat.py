@@ -32,6 +32,8 @@ class Meat:
     noise: Array  # The error of √(c'Mc) where |c| is 1.
     df: Array  # For tests, as floats. 0 where the rows do not determine the covariance.
     is_classical: Array  # Where the residuals are all 0, and so have no pattern to weigh.
+    cancelled: Array | None = None
+    """(..., p): a bound on the diagonals of any matrices that were added up to make `matrix`."""
 
 
 @record
@@ -134,8 +136,12 @@ def two_way(
     cancels = (xp.abs(of_terms) * (2 * promise(xp, a.dtype).stderr) < error) & is_term(xp, s, model)
     is_inexact = xp.any(cancels & (of_terms > error), axis=-1)
     is_inexact = functools.reduce(xp.logical_or, (part.is_inexact for part in parts), is_inexact)
+    sds = (xp.sqrt(xp.abs(xp.diagonal(meat.matrix))) for meat in meats)
     meat = replace(
         meats[0],
+        cancelled=sum(
+            xp.matvec(xp.abs(turn), sd) ** 2 for turn, sd in zip(turns, sds, strict=True)
+        ),
         matrix=a + (b - both),
         of_terms=xp.where(meats[0].is_classical[..., None] | (of_terms > error), of_terms, 0.0),
         noise=sum(meat.noise for meat in meats),
