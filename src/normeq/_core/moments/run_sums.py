@@ -84,9 +84,17 @@ def sums_in_slots(xp: Backend, windows: Windows, side: Side) -> list[Real]:
         earlier = earlier if len(terms) == 2 else (xp.joined(earlier, -2),)
     decay = None if windows.clock is None else decay_of(xp, windows, windows.clock, side)
 
-    def summed(terms: Real, initial: Real | None) -> Real:
+    def from_start(terms: Real, initial: Real | None) -> Real:
         initial = initial if strips == 1 else _before_strips(xp, side, terms, initial, decay)
         return xp.kernels.running_sums(terms, initial, decay and decay.of_step, side.is_suffix)
+
+    def summed(terms: Real, earlier: Real | None) -> Real:
+        if earlier is None or decay is not None:
+            return from_start(terms, earlier)
+        # Like terms, added one by one to a far larger sum, would all be rounded in one direction.
+        sums = from_start(terms, None)
+        sums += tree_map(lambda a: xp.repeat(a, strips, axis=-1)[..., None, :], earlier)
+        return sums
 
     return list(map(summed, terms, earlier))
 
