@@ -89,9 +89,8 @@ def grams(*shape):
         *(("weighted_columns", (normal(2, 30, k), normal(2, 30))) for k in (3, 20)),
         *(("transformed", (np.asarray(normal(30, 3), order=o), normal(3, 2))) for o in "CF"),
         *(
-            ("running_sums", (normal(2, n, 3), initial, decay, backwards))
+            ("running_sums", (normal(2, n, 3), decay, backwards))
             for n in (1, 9, 23)
-            for initial in (None, normal(2, 3))
             for decay, backwards in (
                 (None, False),
                 (None, True),

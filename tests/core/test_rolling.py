@@ -64,6 +64,27 @@ def test_the_sums_hold_just_the_rows_of_each_window(window, kind):
     assert_close(fit.intercept[is_clean], (sums / weight)[is_clean], 1e-12)
 
 
+@pytest.mark.parametrize("kind", ["spike", "dummies"])
+def test_equal_terms_do_not_cost_float32_windows_the_promise(xp, kind):
+    """They are all rounded one way. About a spike that starts a block, every term is alike."""
+    rng, count, i = np.random.default_rng(0), 6_000, np.arange(3_000, 6_000, 7)
+    if kind == "spike":
+        X, y = problem(n=count, k=1)
+        y[2_000], options, age = 1e8, {"window": 2_000}, i[:, None] - np.arange(count)
+        w = (age >= 0) & (age < 2_000)
+    else:
+        is_on, is_odd = rng.random((2, count)) < [[0.5], [0.02]]
+        X, y = np.c_[is_on * 0.7, (is_on ^ is_odd) * 1.3], is_on * 0.9 + np.roll(is_odd, 1)
+        options, age = {"window": None, "halflife": 1_000}, i[:, None] - np.arange(count)
+        w = (age >= 0) * 0.5 ** (age / 1_000)
+    X, y = X.astype(np.float32), y.astype(np.float32)
+    fit = xp.call(normeq.fit_rolling, X, y, **options)
+    design, roots = np.c_[np.ones(count), X], np.sqrt(w.astype(float))
+    rss = [np.linalg.lstsq(design * root[:, None], y * root)[1][0] for root in roots]
+    assert not host(fit.status)[i].any()
+    np.testing.assert_allclose(host(fit.rss)[i], rss, rtol=2e-3)
+
+
 def test_a_result_keeps_about_thirty_numbers_for_each_window_of_four_columns():
     X, y = problem(n=50_000, k=4)
     with traced_memory() as memory:

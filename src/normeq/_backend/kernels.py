@@ -68,19 +68,20 @@ class Kernels:
         )
         return left * right, xp.joined((u, v), -3) * wv
 
-    def running_sums(self, terms: T, initial: T | None, decay: Array | None, backwards: bool) -> T:
-        """S_i = decay_i S_{i-1} + terms_i along the last axis but one, from `initial` or 0.
+    def running_sums(self, terms: T, decay: Array | None, backwards: bool) -> T:
+        """S_0 = terms_0 and S_i = decay_i S_{i-1} + terms_i, along the last axis but one.
 
         With no decay they may run `backwards`. The terms may be overwritten, and may be a record
         that has arithmetic.
         """
         steps: Any = terms
-        sums: list[Any] = [initial]
         order = -1 if backwards else 1
-        for i in range(leaves(terms)[0].shape[-2])[::order]:
-            before = sums[-1] if sums[-1] is None or decay is None else sums[-1] * decay[..., i, :]
-            sums.append(steps[..., i, :] if before is None else steps[..., i, :] + before)
-        return tree_map(lambda *parts: self.xp.stack(parts, axis=-2), *sums[1:][::order])
+        first, *rest = range(leaves(terms)[0].shape[-2])[::order]
+        sums = [steps[..., first, :]]
+        for i in rest:
+            before = sums[-1] if decay is None else sums[-1] * decay[..., i, :]
+            sums.append(steps[..., i, :] + before)
+        return tree_map(lambda *parts: self.xp.stack(parts, axis=-2), *sums[::order])
 
     def inverse_cholesky(self, gram: Array) -> Array:
         """Upper triangular T with `T' gram T = I`. It is not finite where there is no such T."""

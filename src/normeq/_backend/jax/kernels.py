@@ -52,24 +52,23 @@ class JaxKernels(Kernels):
             return super().residual_products(z, v, w, coef)
         return _residual_products(z, v, w, coef)
 
-    def running_sums(self, terms: Any, initial: Any, decay: Array | None, backwards: bool) -> Any:
+    def running_sums(self, terms: Any, decay: Array | None, backwards: bool) -> Any:
         last = jax.tree.leaves(terms)[0].shape[-2] - 1
 
-        def at(i: Any, tree: Any) -> Any:
+        def at(i: Array, tree: Any) -> Any:
             return jax.tree.map(lambda a: lax.dynamic_index_in_dim(a, i, -2, False), tree)
 
-        def added(i: Any, before: Any, sums: Any) -> Any:
-            new = at(i, sums) + (before if decay is None else before * at(i, decay))
+        def put(i: Array, sums: Any, new: Any) -> Any:
             return jax.tree.map(
                 lambda a, b: lax.dynamic_update_index_in_dim(a, b, i, -2), sums, new
             )
 
         def step(done: Array, sums: Any) -> Any:
             old, i = (last - done, last - done - 1) if backwards else (done, done + 1)
-            return added(i, at(old, sums), sums)
+            before = at(old, sums) if decay is None else at(old, sums) * at(i, decay)
+            return put(i, sums, at(i, sums) + before)
 
-        start = terms if initial is None else added(last * backwards, initial, terms)
-        return self.xp.loop(step, last, start)
+        return self.xp.loop(step, last, terms)
 
     def inverse_cholesky(self, gram: Array) -> Array:
         eye = jnp.broadcast_to(jnp.eye(gram.shape[-1], dtype=gram.dtype), gram.shape)

@@ -1,5 +1,6 @@
 """NumPy's tuned kernels."""
 
+import itertools
 import math
 from typing import Any
 
@@ -59,15 +60,14 @@ class NumPyKernels(Kernels):
         np.multiply(wv, v, out=targets[..., -1:, :, :])
         return tuple(found)
 
-    def running_sums(self, terms: Any, initial: Any, decay: Array | None, backwards: bool) -> Any:
+    def running_sums(self, terms: Any, decay: Array | None, backwards: bool) -> Any:
         if not isinstance(terms, np.ndarray):
-            return super().running_sums(terms, initial, decay, backwards)
+            return super().running_sums(terms, decay, backwards)
         # `cumsum` would add one number at a time.
-        steps, before = np.ascontiguousarray(self.xp.moveaxis(terms, -2, 0)), initial
-        for i, sums in enumerate(steps[::-1] if backwards else steps):
-            if before is not None:
-                sums += before if decay is None else before * decay[..., i, :]
-            before = sums
+        steps = np.ascontiguousarray(self.xp.moveaxis(terms, -2, 0))
+        pairs = itertools.pairwise(steps[::-1] if backwards else steps)
+        for i, (before, sums) in enumerate(pairs, 1):
+            sums += before if decay is None else before * decay[..., i, :]
         return self.xp.moveaxis(steps, 0, -2)
 
     def inverse_cholesky(self, gram: Array) -> Array:

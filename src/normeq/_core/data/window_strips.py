@@ -26,11 +26,10 @@ class Side(NamedTuple):
 
 
 class Decay(NamedTuple):
-    """The factors by which weights fall along some strips."""
+    """The factors by which weights have fallen at each slot, `(..., slots, strips)`."""
 
-    of_step: Array  # (..., slots, strips): since the slot before
-    to_end: Array  # (..., strips, slots): until the strip's last slot
-    of_strip: Array  # (..., strips): from before its first slot until its last
+    of_step: Array  # Since the slot before.
+    in_strip: Array  # Since the row before the strip.
 
 
 def side_of(xp: Backend, windows: WindowRuns, runs: Array, *, is_suffix: bool) -> Side:
@@ -65,7 +64,7 @@ def decay_of(xp: Backend, windows: WindowRuns, clock: Clock, side: Side) -> Deca
     row_before = xp.clip(xp.reshape(first - 1, (1, -1)), 0, windows.rows.series.n - 1)
     now = in_strips(xp, blocks, tree_map(lambda a: rows_along(xp, a, side.rows, -1), clock))
     now = tree_map(lambda a: xp.execution.columns_apart(a.mT).mT, now)
-    start, end = entries_at(xp, clock, row_before), tree_map(lambda a: a[..., -1:, :], now)
-    before = xp.joined((start, tree_map(lambda a: a[..., :-1, :], now)), -2)
-    ages = now.since(xp, before), end.since(xp, now).mT, end.since(xp, start)[..., 0, :]
-    return Decay(*(halved(xp, age) for age in ages))
+    before = tree_map(lambda a: xp.roll(a, 1, axis=-2), now)
+    return Decay(
+        *(halved(xp, now.since(xp, a)) for a in (before, entries_at(xp, clock, row_before)))
+    )

@@ -1,7 +1,8 @@
 """The sums of a block's rows up to each slot of a run.
 
-They are made in three steps, so that no loop is long: up to each run, from there up to each of its
-strips, and from there up to each slot.
+A slot holds the sums within its strip, plus those of the strips and the runs before that. So no
+loop is long. The earlier sums are added last: equal terms that were added to them one by one would
+all be rounded the same way.
 """
 
 from typing import Any
@@ -84,39 +85,32 @@ def sums_in_slots(xp: Backend, windows: Windows, side: Side) -> list[Real]:
         earlier = earlier if len(terms) == 2 else (xp.joined(earlier, -2),)
     decay = None if windows.clock is None else decay_of(xp, windows, windows.clock, side)
 
-    def from_start(terms: Real, initial: Real | None) -> Real:
-        initial = initial if strips == 1 else _before_strips(xp, side, terms, initial, decay)
-        return xp.kernels.running_sums(terms, initial, decay and decay.of_step, side.is_suffix)
-
     def summed(terms: Real, earlier: Real | None) -> Real:
-        if earlier is None or decay is not None:
-            return from_start(terms, earlier)
-        # Like terms, added one by one to a far larger sum, would all be rounded in one direction.
-        sums = from_start(terms, None)
-        sums += tree_map(lambda a: xp.repeat(a, strips, axis=-1)[..., None, :], earlier)
+        sums = xp.kernels.running_sums(terms, decay and decay.of_step, side.is_suffix)
+        if strips > 1:
+            earlier = _before_strips(xp, side, sums, earlier, decay)
+        if earlier is not None:
+            earlier = earlier[..., None, :]
+            sums += earlier if decay is None else earlier * decay.in_strip
         return sums
 
     return list(map(summed, terms, earlier))
 
 
 def _before_strips(
-    xp: Backend, side: Side, terms: Real, earlier: Real | None, decay: Decay | None
+    xp: Backend, side: Side, sums: Real, earlier: Real | None, decay: Decay | None
 ) -> Real:
-    """For each strip, the sums of all the rows of its block that are summed before it."""
-    runs, strips = side.runs.shape[0], rounded(terms).shape[-1]
-
-    def by_run(a: Array) -> Array:
-        return xp.reshape(a, (*a.shape[:-1], runs, strips // runs)).mT
+    """From the running sums within the strips, those of each one's block before it."""
+    runs, strips = side.runs.shape[0], rounded(sums).shape[-1]
 
     def delayed(a: Array, first: Array | None = None) -> Array:
-        first = xp.zeros_like(a[..., :1, :]) if first is None else first[..., None, :]
-        parts = [a[..., 1:, :], first] if side.is_suffix else [first, a[..., :-1, :]]
-        return xp.reshape(xp.concat(parts, axis=-2).mT, (*a.shape[:-2], strips))
+        """The total of the strip before each, as `(..., strips of a run, runs)`."""
+        last = a[..., 0 if side.is_suffix else -1, :]
+        last = xp.reshape(last, (*a.shape[:-2], runs, strips // runs)).mT
+        first = xp.zeros_like(last[..., :1, :]) if first is None else first[..., None, :]
+        parts = [last[..., 1:, :], first] if side.is_suffix else [first, last[..., :-1, :]]
+        return xp.concat(parts, axis=-2)
 
-    if decay is None:
-        totals, factors = dd.total(xp, terms, -2), None
-    else:
-        totals = dd.dot(xp, tree_map(lambda a: a.mT, terms), decay.to_end)
-        factors = by_run(decay.of_strip)
-    so_far = xp.kernels.running_sums(tree_map(by_run, totals), earlier, factors, side.is_suffix)
-    return tree_map(delayed, so_far, *([] if earlier is None else [earlier]))
+    totals = tree_map(delayed, sums, *([] if earlier is None else [earlier]))
+    before = xp.kernels.running_sums(totals, decay and delayed(decay.in_strip), side.is_suffix)
+    return tree_map(lambda a: xp.reshape(a.mT, (*a.shape[:-2], strips)), before)
