@@ -62,6 +62,24 @@ def test_squares_may_leave_the_range_of_floats(xp, x_power, y_power):
     exact.assert_promise(xp.fit(X, y).check(), X, y)
 
 
+def test_large_units_do_not_hide_that_columns_are_nearly_collinear():
+    """The squares of X are in range, but those of the inverse of X'X are not."""
+    X, y = problem(4, n=400, k=3)[0], np.random.default_rng(1).normal(size=(4, 400))
+    X = (X[..., :1] + 1e-3 * X) * 2.0**300
+    fit = normeq.fit(X, y, fit_intercept=False).check()
+    for i in range(4):
+        exact.assert_promise(fit.select(i), X[i], y[i], fit_intercept=False)
+
+
+def test_a_huge_first_row_leaves_a_masked_float32_fit_its_standard_errors(xp):
+    """That row is the origin of the sums. So much float32 data is tried in its own type first."""
+    x, y = (a.astype(np.float32) for a in problem(8, n=20_000, k=1))
+    x[:, 0, 0], is_present = np.linspace(2e11, 9e11, 8), np.ones((8, 20_000), bool)
+    fit = xp.fit(x, y, weights=is_present).check()
+    expected = host(fit.sigma) / (x[..., 0].std(axis=1, dtype=float) * np.sqrt(20_000))
+    np.testing.assert_allclose(host(fit.infer().stderr)[:, 1], expected, rtol=1e-3)
+
+
 @pytest.mark.parametrize("power", [-1, 1])
 def test_weights_may_be_in_any_units(xp, power):
     X, y = problem()

@@ -149,7 +149,8 @@ def squared_norms_of_inverse(xp: Backend, factor: Array, variance: Array, noise:
         responses = factor @ (factor.mT @ (xp.sqrt(noise)[..., None] * xp.probes(_PROBES, noise)))
         return xp.inner(responses, responses) / _PROBES
     if designs and size_of(tuple(designs)) <= _FEW_DESIGNS:
-        return xp.matvec(xp.gram(factor.mT) ** 2, noise)
+        inverse = xp.gram(factor.mT)  # Its squares could underflow.
+        return xp.inner(inverse * noise[..., None, :], inverse)
     # This bounds a covariance by its two variances, and may overstate the norm by the root of k.
     return variance * xp.inner(variance, noise)[..., None]
 
