@@ -185,12 +185,7 @@ def all_fits(array: Array) -> Array:
 
 def region(corner: Shape, tile: Shape, array: Array) -> tuple[Any, ...]:
     """The index of a tile in an array, which keeps the axes that its fits share."""
-    return _region(corner, tile, tuple(array.shape[: len(tile)]))
-
-
-@functools.lru_cache(maxsize=64)  # A tile has many arrays, and most have one shape.
-def _region(corner: Shape, tile: Shape, shape: Shape) -> tuple[Any, ...]:
-    spans = zip(corner, tile, shape, strict=False)
+    spans = zip(corner, tile, array.shape, strict=False)
     return (*(slice(c, min(c + t, n)) if n > 1 else slice(None) for c, t, n in spans), ...)
 
 
