@@ -80,6 +80,19 @@ def test_a_huge_first_row_leaves_a_masked_float32_fit_its_standard_errors(xp):
     np.testing.assert_allclose(host(fit.infer().stderr)[:, 1], expected, rtol=1e-3)
 
 
+def test_a_column_that_differs_only_in_its_first_and_last_rows_keeps_its_standard_error(xp):
+    """Those rows are the origin, so every other row has the same term, and is rounded alike."""
+    rng = np.random.default_rng(0)
+    X, y = 1.0 * (rng.random((30, 2_000, 32)) < 0.5), rng.normal(size=(30, 2_000))
+    X[:, :, 0] = 0.3
+    X[:, [0, -1], 0] = rng.uniform(1, 2, (30, 1))
+    X = X.astype(np.float32)
+    fit = xp.fit(X, y.astype(np.float32)).check()
+    z = X - X.mean(axis=1, keepdims=True, dtype=float)
+    expected = host(fit.sigma) * np.sqrt(np.linalg.inv(z.mT @ z)[:, 0, 0])
+    np.testing.assert_allclose(host(fit.infer().stderr)[:, 1], expected, rtol=1e-3)
+
+
 @pytest.mark.parametrize("power", [-1, 1])
 def test_weights_may_be_in_any_units(xp, power):
     X, y = problem()

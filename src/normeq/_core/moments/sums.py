@@ -18,6 +18,10 @@ from .origin import Origin, Tally, find_origin
 
 FLOAT32_ROOT_UNIT = 2.0**100  # The root of a sum of such weights is still far from overflow.
 
+_FAR_ORIGIN = 3.0
+"""About an origin far from the data, all the terms are alike and are rounded alike. Σ z² then errs
+by the full allowance, and (Σ z)² / n by twice that, with either sign."""
+
 
 @record
 class RoundingNoise:
@@ -98,6 +102,9 @@ def centred(xp: Backend, sums: Sums) -> CentredMoments:
         nearest = xp.minimum(xp.maximum(root_unit, 1 / FLOAT32_ROOT_UNIT), FLOAT32_ROOT_UNIT)
         status = xp.maximum(status, flag(xp, ~(nearest == root_unit), Status.INACCURATE))
         root_unit = xp.astype(nearest, y_squares.dtype)
+    y_excess = y_sum * y_offset
+    x_size = xp.maximum(x_squares, _FAR_ORIGIN * rounded(x_sum) * rounded(x_offset))
+    y_size = xp.maximum(y_squares, _FAR_ORIGIN * rounded(y_excess))
     return CentredMoments(
         count=origin.count,
         status=status,
@@ -110,8 +117,8 @@ def centred(xp: Backend, sums: Sums) -> CentredMoments:
         y_offset=y_offset,
         xx=xx - x_sum[..., None] * x_offset[..., None, :],
         xy=xy - x_sum * y_offset[..., None],
-        yy=yy - y_sum * y_offset,
-        noise=RoundingNoise(error * x_squares, error * y_squares, xp.full_like(root_unit, error)),
+        yy=yy - y_excess,
+        noise=RoundingNoise(error * x_size, error * y_size, xp.full_like(root_unit, error)),
         units=sums.units,
     )
 
