@@ -52,7 +52,8 @@ class InPlaceExecution(Execution):
 def factor_by_columns(xp: Operations, gram: Array) -> Array:
     """`Kernels.inverse_cholesky` by arithmetic that runs along the fits, for small matrices."""
     factor = xp.zeros_like(gram)
-    for j in range(gram.shape[-1]):
+    factor[..., :1, :1] = 1 / xp.sqrt(gram[..., :1, :1])
+    for j in range(1, gram.shape[-1]):
         known = factor[..., :j, :j]
         explained = xp.matvec(known.mT, gram[..., :j, j])
         diagonal = 1 / xp.sqrt(gram[..., j, j] - xp.inner(explained, explained))

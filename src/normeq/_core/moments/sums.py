@@ -48,6 +48,8 @@ class Sums:
     origin: Origin
     units: Units | None
     relative_error: float = static()
+    in_blocks: bool = static(default=True)
+    """Whether the rows were added in blocks, as `_FAR_ORIGIN` supposes. Windows' runs err less."""
 
 
 @record
@@ -103,8 +105,9 @@ def centred(xp: Backend, sums: Sums) -> CentredMoments:
         status = xp.maximum(status, flag(xp, ~(nearest == root_unit), Status.INACCURATE))
         root_unit = xp.astype(nearest, y_squares.dtype)
     y_excess = y_sum * y_offset
-    x_size = xp.maximum(x_squares, _FAR_ORIGIN * rounded(x_sum) * rounded(x_offset))
-    y_size = xp.maximum(y_squares, _FAR_ORIGIN * rounded(y_excess))
+    if sums.in_blocks and not isinstance(weight, DoubleDouble):
+        x_squares = xp.maximum(x_squares, _FAR_ORIGIN * x_sum * x_offset)
+        y_squares = xp.maximum(y_squares, _FAR_ORIGIN * y_excess)
     return CentredMoments(
         count=origin.count,
         status=status,
@@ -118,7 +121,7 @@ def centred(xp: Backend, sums: Sums) -> CentredMoments:
         xx=xx - x_sum[..., None] * x_offset[..., None, :],
         xy=xy - x_sum * y_offset[..., None],
         yy=yy - y_excess,
-        noise=RoundingNoise(error * x_size, error * y_size, xp.full_like(root_unit, error)),
+        noise=RoundingNoise(error * x_squares, error * y_squares, xp.full_like(root_unit, error)),
         units=sums.units,
     )
 

@@ -57,7 +57,7 @@ def window_sums(xp: Backend, windows: Windows) -> Sums:
         units, is_lost = Units(units.x, units.y[..., 0]), is_lost | _has_underflowed(xp, products)
     status = xp.maximum(origin.status, flag(xp, is_lost, Status.INACCURATE))
     origin = replace(origin, x=x, y=y[..., 0], status=status)
-    return Sums(products, origin, units, _relative_error(xp, windows))
+    return Sums(products, origin, units, _relative_error(xp, windows), in_blocks=False)
 
 
 def _packed_window_sums(xp: Backend, windows: Windows) -> PackedSums:

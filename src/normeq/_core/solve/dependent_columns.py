@@ -45,13 +45,13 @@ def drop_dependent_columns(
     if not xp.may_be_any(suspect):
         return old or solve_sums(xp, sums, model, None)
     factor = masked_factor(xp, equations.xx, is_left_out)
-    s = assemble(xp, equations, with_factor(xp, equations, factor, is_left_out), model, None)
 
     # Only the columns that some fit suspects get a null vector: (..., k, m).
     index, columns = xp.indices(rows.k, factor), xp.flagged_columns(suspect)
     is_earlier, is_own = index[:, None] < columns, index[:, None] == columns
     effects = xp.where(is_earlier, factor.mT @ xp.take(equations.xx, columns, axis=-1), 0.0)
     null = xp.astype(is_own, factor.dtype) - factor @ effects
+    s = assemble(xp, equations, with_factor(xp, equations, factor, is_left_out), model, None)
     if model.is_widened:
         left = xp.take(xp.diagonal(equations.xx), columns, axis=-1) - xp.inner(
             effects.mT, effects.mT

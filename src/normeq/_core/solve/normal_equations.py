@@ -173,7 +173,7 @@ def _addition_error(xp: Backend, like: Real) -> float:
 def assemble(
     xp: Backend, equations: Equations, solved: Solved, model: LinearModel, ridge: Array | None
 ) -> Solution:
-    """The fitted lines with their status, in the units of the moments."""
+    """The fitted lines with their status, in the moments' units. It may overwrite the factor."""
     checked = check_accuracy(xp, equations, solved, model)
     design_holds = checked.design_holds
     moments = equations.moments
@@ -204,7 +204,8 @@ def assemble(
     def per_design(a: Array) -> Array:
         return xp.broadcast_to(a, (*design_holds.shape, *a.shape[design_holds.ndim :]))
 
-    root_weight = xp.sqrt(weight)
+    root_weight, factor = xp.sqrt(weight), solved.factor
+    factor *= root_weight[..., None, None]
     design = Design(
         count=per_design(moments.count),
         tally=tree_map(per_design, moments.tally),
@@ -213,7 +214,7 @@ def assemble(
         offset=per_design(x_offset),
         spread=per_design(xp.sqrt(equations.x_squares / weight[..., None])),
         aliased=solved.aliased,
-        factor=solved.factor * root_weight[..., None, None],
+        factor=factor,
         whitened_mean=solved.whitened_mean * root_weight[..., None],
         is_accurate=design_holds,
         factor_error=per_design(checked.factor_error),
