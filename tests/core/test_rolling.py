@@ -85,7 +85,7 @@ def test_equal_terms_do_not_cost_float32_windows_the_promise(xp, kind):
     np.testing.assert_allclose(host(fit.rss)[i], rss, rtol=2e-3)
 
 
-def test_a_result_keeps_about_thirty_numbers_for_each_window_of_four_columns():
+def test_a_result_keeps_under_35_numbers_for_each_window_of_four_columns():
     X, y = problem(n=50_000, k=4)
     with traced_memory() as memory:
         fit = normeq.fit_rolling(X, y, 250)
