@@ -216,7 +216,9 @@ def test_it_agrees_with_pyfixest(cluster, weights):
         }
         data = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y, "w": some_weights(900), **codes})
         formula = "y ~ a + b | firm + year"
-        theirs = pyfixest.feols(formula, data, vcov={"CRV1": cluster}, weights=weights)
+        # If the clusters have the name of a set, pyfixest 0.60 may take the other set for nested.
+        data["copy"] = data[cluster]
+        theirs = pyfixest.feols(formula, data, vcov={"CRV1": "copy"}, weights=weights)
     ours = normeq.frame.fit(data, formula, cov=Cluster(cluster), weights=weights)
     assert ours.fit.n_obs == theirs._N < 900
     for name, expected in [
