@@ -214,6 +214,11 @@ def test_a_bootstrap_is_told_to_add_an_axis_and_then_works():
     assert_close(normeq.fit(X[None], y, weights=w).coef, np.array(expected), 1e-12)
 
 
+def test_no_column_is_called_constant_for_want_of_a_second_row():
+    with pytest.warns(normeq.FitWarning, match=r"fit\.aliased\.$"):
+        normeq.fit_rolling(*problem(), 1)
+
+
 def test_a_constant_column_is_told_of_fit_intercept():
     X, y = problem(B)
     X[..., 1] = 1

@@ -3,6 +3,7 @@
 import datetime
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import normeq
@@ -12,6 +13,7 @@ from .. import exact
 from ..helpers import assert_close, assert_same_fit, problem, some_weights
 from ..libraries import host
 
+ZONES = datetime.UTC, datetime.timezone(datetime.timedelta(hours=9))
 n = 90
 TIME = np.cumsum(np.random.default_rng(0).choice([0, 1, 1, 3], n))
 TIME[50:] += 40
@@ -124,6 +126,37 @@ def test_dates_take_durations(unit, duration):
     dates = (np.datetime64("2020-02-20") + TIME.astype("m8[D]")).astype(f"M8[{unit}]")
     expected = normeq.fit_rolling(X, y, 12, time=TIME)
     assert_same_fit(normeq.fit_rolling(X, y, duration, time=dates), expected, 0)
+
+
+@pytest.mark.parametrize(
+    ("as_object", "window"),
+    [
+        (lambda t: datetime.date(2020, 2, 20) + datetime.timedelta(t), "12d"),
+        (lambda t: datetime.datetime(2020, 2, 20) + datetime.timedelta(microseconds=t), "12us"),
+        (lambda t: datetime.datetime.fromtimestamp(3600 * t, ZONES[t % 2]), "12h"),
+        (lambda t: datetime.timedelta(seconds=t), "12s"),
+        (lambda t: pd.Timestamp(100 * t), "1200ns"),
+        (lambda t: pd.Timestamp(100 * t, tz=ZONES[t % 2]), "1200ns"),
+        (lambda t: pd.Timedelta(100 * t), "1200ns"),
+    ],
+)
+def test_a_list_of_times_keeps_every_digit(as_object, window):
+    X, y = problem(n=n)
+    found = normeq.fit_rolling(X, y, window, time=[as_object(t) for t in TIME.tolist()])
+    assert_same_fit(found, normeq.fit_rolling(X, y, 12, time=TIME), 0)
+
+
+def test_dates_with_a_zone_and_without_are_not_mixed():
+    time = [datetime.datetime(2020, 1, 1 + t, tzinfo=ZONES[0] if t else None) for t in range(9)]
+    with pytest.raises(TypeError, match="some dates with a time zone"):
+        normeq.fit_rolling(*problem(n=9), "5d", time=time)
+
+
+def test_a_halflife_has_no_influence_without_the_ages_of_its_rows():
+    (X, y), w = problem(n=n), some_weights(n)
+    last = normeq.fit_rolling(X, y, None, halflife=9, weights=w, cov="HC1").select(-1)
+    with pytest.raises(ValueError, match="ages of its rows"):
+        last.influence(X, y, w)
 
 
 @pytest.mark.only("jax")

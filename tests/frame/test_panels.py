@@ -1,5 +1,7 @@
 """Fixed effects, windows in time, forecasts and tests by name, on frames."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -139,6 +141,71 @@ def test_dates_with_a_zone_are_not_compared_with_those_without(convert, lag):
             model.predict(convert(new), lag=lag)
 
 
+@LIBRARIES
+@pytest.mark.parametrize(
+    ("formula", "options", "lag"),
+    [
+        ("y ~ x", {"order_by": "day", "window": 20}, 1),
+        ("y ~ x", {"order_by": "day", "window": 20}, 0),
+        ("y ~ x", {"by": "day"}, 0),
+        ("y ~ x | day", {}, 0),
+        ("y ~ x + C(day)", {}, 0),
+    ],
+)
+def test_text_is_not_guessed_to_be_the_fitted_dates(convert, formula, options, lag):
+    """Read with the month first, 02/01 would be a later date that was fitted too."""
+    days = pd.to_datetime(["2021-01-02", "2021-02-01", "2021-03-03"])
+    data = panel(60).assign(day=days.repeat(20))
+    model = normeq.frame.fit(convert(data), formula, **options)
+    with pytest.raises(TypeError, match=r"day.* holds text"):
+        model.predict(convert(data.assign(day=data.day.dt.strftime("%d/%m/%Y"))), lag=lag)
+
+
+TIMES = {
+    "numbers": np.arange(60),
+    "durations": pd.to_timedelta(np.arange(60), unit="D"),
+    "dates": pd.date_range("2021-01-01", periods=60),
+    "periods": pd.period_range("2021-01-01", periods=60),
+}
+
+
+@pytest.mark.parametrize(("old", "new"), list(itertools.permutations(TIMES, 2)))
+def test_times_of_different_kinds_are_not_compared(old, new):
+    model = normeq.frame.fit(panel(60).assign(t=TIMES[old]), "y ~ x", order_by="t", window=9)
+    with pytest.raises(TypeError, match=f"held {old}.* holds {new}"):
+        model.predict(panel(60).assign(t=TIMES[new]), lag=1)
+
+
+@pytest.mark.parametrize("lag", [0, 1])
+@pytest.mark.parametrize(
+    ("times", "as_objects"),
+    [
+        (TIMES["dates"], lambda t: t.date),
+        (TIMES["dates"], lambda t: t.to_pydatetime()),
+        (TIMES["dates"].tz_localize("Asia/Tokyo"), lambda t: t.tz_convert("CET").to_pydatetime()),
+        (TIMES["durations"], lambda t: t.to_pytimedelta()),
+    ],
+)
+def test_times_may_be_objects_in_the_fit_or_after_it(times, as_objects, lag):
+    data = panel(60)
+    frames = [data.assign(t=t) for t in (times, pd.Series(as_objects(times), dtype=object))]
+    expected = normeq.fit_rolling(data.x, data.y, 9).predict(data.x, lag=lag)
+    for old, new in (frames, frames[::-1]):
+        model = normeq.frame.fit(old, "y ~ x", order_by="t", window=9)
+        assert_close(model.predict(new, lag=lag).to_numpy(), expected, 1e-11)
+        assert model.predict(new.assign(t=None), lag=lag).isna().all()
+
+
+@pytest.mark.parametrize("keys", [{"by": "firm"}, {"order_by": "day"}])
+def test_only_the_model_can_lag_windows_that_have_keys(keys):
+    """The row before in the frame may be later in time, or in another group."""
+    data = panel()
+    with pytest.raises(TypeError, match=r"model\.predict"):
+        normeq.frame.fit(data, "y ~ x", window=9, **keys).fit.predict(data[["x"]], lag=1)
+    model = normeq.frame.fit(data, "y ~ x", window=9)
+    assert_close(model.fit.predict(data[["x"]], lag=1), model.predict(data, lag=1).to_numpy(), 0)
+
+
 @pytest.mark.parametrize(
     ("times", "coarse"),
     [
@@ -194,6 +261,7 @@ def test_without_an_order_a_lag_counts_the_rows_of_a_group():
         ("x = -1, z = -x + 2", "x + 1 = 0, z + x = 2"),
         ("-x / -2 * 3 - -z = +1e-1 * - -2", "1.5 * x + z = 0.2"),
         ("2 * -(x + z) = -3", "x + z = 1.5"),
+        ("x == 0, z==x", "x = 0, z = x"),
         ("x = z = 1", "x = 1, z = 1"),
         ("x = 0 = z, Intercept", "x = 0, z = 0, Intercept = 0"),
         ("size = x = 0", "size[T.mid] = 0, size[T.small] = 0, x = 0"),
@@ -210,6 +278,20 @@ def test_hypotheses_go_by_name(ours, theirs):
     expected = smf.ols(formula, data[data["the year"] == 2003]).fit().f_test(theirs)
     wanted = [2003, expected.fvalue, expected.pvalue, expected.df_num, expected.df_denom]
     np.testing.assert_allclose(found.iloc[-1].to_numpy(float), wanted, 1e-10)
+
+
+@pytest.mark.parametrize(
+    ("hypothesis", "message"),
+    [
+        ("size:x", "no term 'size:x'"),
+        ("z:x = 0", "no term 'z:x'"),
+        ("x, same", "'same' names a factor that has one level"),
+    ],
+)
+def test_a_hypothesis_that_names_no_columns_says_why(hypothesis, message):
+    model = normeq.frame.fit(panel().assign(same="u"), "y ~ x * size + z + same")
+    with pytest.raises(ValueError, match=message):
+        model.test(hypothesis)
 
 
 def test_a_few_responses_each_have_a_table():

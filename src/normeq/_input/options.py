@@ -139,7 +139,7 @@ def refuse_effects(options: Options, kind: str) -> None:
     """Refuse `absorb` for a kind of fit that sums its rows in another way."""
     if options.absorb:
         raise ValueError(
-            f"Fixed effects cannot be absorbed in {kind}, which is summed without them. "
+            f"Fixed effects cannot be absorbed in {kind}. "
             "Call normeq.fit on the rows of each fit, or pass the levels as dummies."
         )
 

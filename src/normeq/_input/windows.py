@@ -14,6 +14,7 @@ from .._core.data.rows import Rows
 from .._core.data.spans import Clock, Spans, between, expanding, longest_run, of_length
 from .arrays import NotRealError, operand_of
 from .covariance import whole_number
+from .dates import in_numpy_times
 from .labels import check_indexes, library_of
 
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "min": 60 * 10**9}
@@ -115,8 +116,7 @@ def _read_time(given: Any, n: int, series: Any) -> tuple[Backend, Array, Fractio
     except NotRealError as error:
         is_zoned = library_of(given) == "pandas" and hasattr(given.dtype, "tz")
         time, mask = np.asarray(given, f"M8[{given.dtype.unit}]" if is_zoned else None), None
-        if time.dtype.kind == "O" and all(isinstance(t, datetime.date) for t in time.flat):
-            time = time.astype("M8[us]")
+        time = in_numpy_times("time", time)
         if time.dtype.kind not in "Mm":
             raise TypeError(
                 "time must hold numbers, dates or durations. Parse it first."

@@ -324,8 +324,14 @@ class Fit(Generic[A]):
             groups: As for `predict`.
 
         Raises:
-            ValueError: If the fit had weights, other than a mask, and none are passed.
+            ValueError: If the fit had weights, other than a mask, and none are passed. Also
+                if it had a halflife.
         """
+        if self._fitted.model.has_halflife:
+            raise ValueError(
+                "A fit with a halflife does not keep the ages of its rows, on which their "
+                "influence depends. Pass the rows to normeq.fit, with their fading weights."
+            )
         check_inference(self._fitted.model)
         self._refuse_rolling("influence")
         self._refuse_absorbed("influence")

@@ -54,9 +54,10 @@ def about_constant_column(fitted: FittedModel) -> str:
         return ""
     xp, design = backend_of(s.coef), s.design
     is_constant = model.dependent(design.aliased) & (design.spread == 0) & (design.shift != 0)
-    is_constant = xp.to_numpy(is_constant | has_failed(s.status)[..., None])
+    says_nothing = has_failed(s.status) | (design.count < 2)  # In one row, all is constant.
+    is_constant = xp.to_numpy(is_constant | says_nothing[..., None])
     found = np.flatnonzero(is_constant.all(axis=tuple(range(s.status.ndim))))
-    if not found.size or xp.all(has_failed(s.status)):
+    if not found.size or xp.all(says_nothing):
         return ""
     return (
         f"Column {found[0]} of X is constant, and the fit has an intercept already. "

@@ -17,7 +17,7 @@ from .._backend import Array
 from .._core.arithmetic.rounding import per_column
 from .._input.arrays import Storage
 from .._input.limits import check_levels
-from ._columns import Columns, check_labels
+from ._columns import Columns, check_labels, is_temporal
 from ._expression import Expression, Value
 from ._transforms import Timeline
 from ._values import Categories
@@ -46,11 +46,14 @@ class Side:
         return self if self.has_intercept else Side([["1"], *self.terms], is_response=False)
 
     def columns_of_terms(self) -> dict[str, list[int]]:
-        """The columns of the matrix that each term has, by the term's name."""
-        found: dict[str, list[int]] = {}
+        """The columns of the matrix that each term has, by the term's name. Some may have none."""
+
+        def name_of(term: Sequence[Expression | str]) -> str:
+            return ":".join(f.label for f in term if not isinstance(f, str))
+
+        found: dict[str, list[int]] = {name: [] for name in map(name_of, self.terms) if name}
         for j, term in enumerate(self.factors_of):
-            factors = [f for f in term if not isinstance(f, str)]
-            found.setdefault(":".join(f.label for f in factors), []).append(j)
+            found.setdefault(name_of(term), []).append(j)
         return found
 
     def evaluate(self, timeline: Timeline) -> dict[Expression, Value]:
@@ -168,6 +171,9 @@ class Side:
             return value
         value = value if isinstance(value, Categories) else Categories(pd.Categorical(value))
         levels, labels = self.levels[factor], value.values
+        if is_temporal(levels) and labels.categories.inferred_type == "string":
+            # pandas would parse the text, and guess whether its days or its months come first.
+            raise TypeError(f"{_subject(factor)} holds text, but it held times in the fit.")
         codes = np.append(levels.get_indexer(labels.categories), -1)[labels.codes]
         if (is_unseen := rows & (codes < 0)).any():
             raise _unseen_level(factor, labels[np.argmax(is_unseen)], levels)

@@ -11,6 +11,7 @@ from .._backend import Array
 from ._columns import nearest
 
 _MARK = re.compile(r"__name(\d+)__")
+_PRODUCT = re.compile(r"__name\d+__(\s*:\s*__name\d+__)+")
 _EXPONENT = re.compile(r"(?<![\w.])(\d+\.?\d*|\.\d+)[eE][-+]?\d+")  # Formulaic cannot read these.
 _SIGNED = re.compile(r"([-+*/=])((?:\s*[-+])+)")  # Nor a sign that follows an operator.
 _UNREADABLE = FormulaicError, ArithmeticError, LookupError, RuntimeError, SyntaxError, ValueError
@@ -35,6 +36,11 @@ def read_hypothesis(
         text = _MARK.sub(lambda match: names[int(match[1])], equation).strip()
         if not used:
             raise ValueError(f'{text!r} must name some terms, as "a = 2 * b" does.')
+        if product := _PRODUCT.search(equation):
+            name = _MARK.sub(lambda match: names[int(match[1])], product[0])
+            raise ValueError(f"The model has no term {name!r}.{nearest(name, names)}")
+        if not all(own):
+            raise ValueError(f"{text!r} names a factor that has one level, and so no columns.")
         if len(used) > 1 and any(len(each) != 1 for each in own):
             raise ValueError(
                 f"{text!r} has a factor or another term of several columns, which must stand "
@@ -48,8 +54,6 @@ def read_hypothesis(
         for chosen in zip(*own, strict=True):
             contrasts.append(np.bincount(chosen, found.constraint_matrix[0], len(terms)))
             values.append(found.constraint_values[0])
-    if not contrasts:
-        raise ValueError(f"{hypothesis!r} names a factor that has no columns.")
     return np.array(contrasts), np.array(values, float)
 
 
@@ -77,7 +81,7 @@ def _marked(text: str, names: list[str]) -> str:
 def _equations(text: str) -> Iterator[str]:
     """Each equation by itself. `a = b = 0` is two, which formulaic would add up to one."""
     for part in text.split(","):
-        *sides, last = part.split("=")
+        *sides, last = re.split("==?", part)
         yield from (f"{side}={last}" for side in sides) if sides else [last]
 
 

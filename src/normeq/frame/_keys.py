@@ -9,8 +9,19 @@ import numpy as np
 import pandas as pd
 
 from .._backend import Array
+from .._input.dates import has_zone, in_numpy_times
 from ._columns import Columns, check_labels
 from ._values import factorised, spread
+
+_NUMBERS = "integer", "floating", "mixed-integer-float", "decimal", "boolean"
+_KINDS = {  # By the names that pandas infers.
+    **dict.fromkeys(_NUMBERS, "numbers"),
+    **dict.fromkeys(["date", "datetime", "datetime64"], "dates with no time zone"),
+    **dict.fromkeys(["timedelta", "timedelta64"], "durations"),
+    "time": "times of day",
+    "period": "periods",
+    "string": "text",
+}
 
 
 class Keys:
@@ -21,10 +32,10 @@ class Keys:
         known = data.complete(names)
         codes = np.zeros(np.count_nonzero(known), int)
         self._steps: list[tuple[pd.Index, pd.Index]] = []  # A column's values; the codes so far.
-        self._has_zone = {name: _has_zone(data, name) for name in names}
+        self._kinds: dict[Hashable, str | None] = {}
         self._types: list[np.dtype[Any]] = []
         for name in names:
-            column, values = data.distinct(name, known)
+            column, values = self._distinct(data, name, known)
             self._types.append(values.dtype)
             check_labels(name, values if values.dtype.kind in "OUT" else ())
             if self._steps:  # Numbering the combinations anew keeps the codes from overflowing.
@@ -54,10 +65,10 @@ class Keys:
 
         A combination that is new raises an error that calls it a `kind`. With no `kind`, it is -1.
         """
-        known = self._known(data)
+        known = data.complete(self.names)
         codes = np.zeros(np.count_nonzero(known), int)
         for name, (values, pairs) in zip(self.names, self._steps, strict=True):
-            places, distinct = data.distinct(name, known)
+            places, distinct = self._distinct(data, name, known)
             column = values.get_indexer(distinct).take(places)
             codes = np.where(column < 0, -1, pairs.get_indexer(codes * len(values) + column))
             if kind and (codes < 0).any():
@@ -70,29 +81,34 @@ class Keys:
 
     def count_before(self, data: Columns) -> Array:
         """How many values of the one column are less than each row's; -1 for a null."""
-        (name,), known = self.names, self._known(data)
-        fitted, new = self._steps[0][0], data.values(name, known)
+        (name,), known = self.names, data.complete(self.names)
+        fitted, (places, new) = self._steps[0][0], self._distinct(data, name, known)
         # Compare in the coarser type, or else a row could seem later than its own rounded time.
         if (own := self._types[0]).kind == new.dtype.kind and own.kind in "fMm":
             coarser = own if np.can_cast(own, new.dtype) else new.dtype
             fitted, new = pd.Index(fitted.to_numpy().astype(coarser)), new.astype(coarser)
-        try:
-            return spread(fitted.searchsorted(new), known)
-        except TypeError:
-            raise TypeError(f"Column {name!r} does not hold what it held in the fit.") from None
+        return spread(fitted.searchsorted(new).take(places) if len(new) else places, known)
 
-    def _known(self, data: Columns) -> Array:
-        """Which rows of another frame have all the keys. Its dates must be comparable with ours."""
-        for name, has_zone in self._has_zone.items():
-            if _has_zone(data, name) != has_zone and data.complete([name]).any():
-                raise TypeError(
-                    f"Column {name!r} had {'a' if has_zone else 'no'} time zone in the fit, so it "
-                    f"must have {'one' if has_zone else 'none'} now."
-                )
-        return data.complete(self.names)
+    def _distinct(self, data: Columns, name: Hashable, rows: Array) -> tuple[Array, Array]:
+        """`Columns.distinct`, for values of the kind that the column had when it was first read.
+
+        pandas would compare other kinds too: it parses text as dates, and guesses their format.
+        """
+        places, values = data.distinct(name, rows)
+        kind = _KINDS.get(pd.api.types.infer_dtype(values))
+        if kind == _KINDS["date"] and _is_zoned(data, name, values):
+            kind = "dates with a time zone"
+        if len(values) and (fitted := self._kinds.setdefault(name, kind)) not in (kind, None):
+            raise TypeError(
+                f"Column {name!r} held {fitted} in the fit, but now it holds "
+                f"{kind or 'values of other types'}."
+            )
+        return places, in_numpy_times(f"Column {name!r}", values)
 
 
-def _has_zone(data: Columns, name: Hashable) -> bool:
+def _is_zoned(data: Columns, name: Hashable, dates: Array) -> bool:
+    if dates.dtype == object:
+        return has_zone(f"Column {name!r}", dates)
     return getattr(data.series(name).dtype, "time_zone", None) is not None
 
 

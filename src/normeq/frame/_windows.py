@@ -27,7 +27,8 @@ class Windows:
             window = None
         self.order: Array | None = None  # The rows by group and time, unless they are so already.
         self.is_keyed, series, time = np.ones(table.length, bool), None, None
-        if groups.names or order_by is not None:
+        self.has_keys = bool(groups.names) or order_by is not None
+        if self.has_keys:
             rank = ranks(table, order_by)
             self.is_keyed = (rank >= 0) & (groups.codes >= 0)
             group = np.where(self.is_keyed, groups.codes, groups.count)
@@ -44,7 +45,8 @@ class Windows:
         weights = tree_map(self._sorted, options.weights)
         options = options._replace(weights=weights, cov=keyed(options.cov, keys))
         fit, is_due = rolling_fit(X, y, self.timing, min_obs, options)
-        fitted, layout = fitted_of(fit), replace(layout_of(fit), periods=None)
+        fitted = fitted_of(fit)
+        layout = replace(layout_of(fit), periods=None, is_in_order=not self.has_keys)
         due = fitted.solution.status[is_due.ravel() & self._sorted(self.is_keyed)]
         if self.order is not None:
             fitted = _unsorted(fitted, self.order)
