@@ -121,10 +121,10 @@ def torch_all(session):
 
 @nox.session(default=False, python="3.11", venv_backend="uv")
 def oldest(session):
-    """The oldest versions that pyproject.toml allows."""
+    """The oldest versions that pyproject.toml allows. JAX has the forms of a GPU, on the CPU."""
     session.install("--resolution=lowest-direct", "-e", ".[jax,test]")
     pytest(session, "--backend=numpy")
-    pytest(session, "--backend=jax", "--quick")
+    pytest(session, "--backend=jax", "--quick", "--gpu-forms")
 
 
 @nox.session(default=False, python="3.13")

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from .libraries import LIBRARIES, load
+from .libraries import LIBRARIES, load, use_gpu_forms
 
 
 def pytest_addoption(parser):
@@ -15,6 +15,9 @@ def pytest_addoption(parser):
     parser.addoption("--no-x64", action="store_true", help="run JAX without float64")
     parser.addoption("--quick", action="store_true", help="only the tests marked essential")
     parser.addoption("--gpu", action="store_true", help="run on a GPU, and fail without one")
+    parser.addoption(
+        "--gpu-forms", action="store_true", help="run on a CPU what JAX would run on a GPU"
+    )
     parser.addoption("--seeds", type=seed_range, help="START:STOP, for test_combinations.py")
     parser.addoption("--data-sets", type=int, default=1, help="to fit with each seed's plan")
 
@@ -39,6 +42,8 @@ def pytest_configure(config):
         config.libraries = {name: load(name, **options) for name in backends(config)}
     except (ImportError, RuntimeError) as error:
         raise pytest.UsageError(f"A back end that was asked for is missing: {error}") from error
+    if config.getoption("gpu_forms"):
+        use_gpu_forms()
 
 
 @pytest.fixture(autouse=True, scope="module")

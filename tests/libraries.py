@@ -82,6 +82,18 @@ def load(name, *, x64, gpu):
     return Library(name, np.asarray)
 
 
+def use_gpu_forms():
+    """Have JAX lower for a CPU the kernels and sizes that it would for a GPU, from now on."""
+    import jax
+    from jax.interpreters import mlir
+
+    from normeq._backend.jax.solver_call import _on_accelerator, _solve
+
+    jax.lax.platform_dependent = lambda *args, default, **_: default(*args)
+    lowering = mlir.lower_fun(_on_accelerator, multiple_results=True)
+    mlir.register_lowering(_solve, lowering, platform="cpu")
+
+
 def host(a):
     """Any library's array in NumPy."""
     if type(a).__module__.startswith("array_api_strict"):
