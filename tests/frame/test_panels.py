@@ -306,5 +306,5 @@ def test_a_rolling_model_needs_little_more_than_its_result():
     with traced_memory() as memory:
         model = normeq.frame.fit(data, "y ~ x + z + a + b", by="firm", order_by="day", window=250)
     assert model.fit.shape == (400_000,)
-    assert memory.kept < 45 * 8 * 400_000
+    assert memory.kept < 39 * 8 * 400_000
     assert memory.peak < memory.kept + 20 * 8 * 400_000 + 64e6

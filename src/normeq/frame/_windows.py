@@ -105,15 +105,18 @@ def _unsorted(fitted: Any, order: Array) -> Any:
     restore = np.empty_like(order)
     restore[order] = np.arange(len(order))
 
+    def varies(a: Array) -> bool:
+        return len(a) > 1 and a.strides[0] != 0
+
     def own(a: Array) -> Array:
         is_shared = sum(np.may_share_memory(a, other) for other in leaves(fitted)) > 1
-        return a.copy("K") if len(a) > 1 and (is_shared or not a.flags.writeable) else a
+        return a.copy("K") if varies(a) and (is_shared or not a.flags.writeable) else a
 
     def move(a: Array) -> None:
         a[...] = a.take(restore, axis=0)
 
     fitted, parts = tree_map(own, fitted), []
-    for a in (a for a in leaves(fitted) if len(a) > 1):
+    for a in filter(varies, leaves(fitted)):
         is_by_column = a.ndim > 1 and a.strides[0] == a.itemsize
         parts += [a[:, *i] for i in np.ndindex(a.shape[1:])] if is_by_column else [a]
     NUMPY.execution.each(move, parts)
