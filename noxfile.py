@@ -121,7 +121,7 @@ def torch_all(session):
 
 @nox.session(default=False, python="3.11", venv_backend="uv")
 def oldest(session):
-    """The oldest versions that pyproject.toml allows. JAX has the forms of a GPU, on the CPU."""
+    """The oldest versions that pyproject.toml allows. JAX runs its GPU kernels on the CPU."""
     session.install("--resolution=lowest-direct", "-e", ".[jax,test]")
     pytest(session, "--backend=numpy")
     pytest(session, "--backend=jax", "--quick", "--gpu-forms")

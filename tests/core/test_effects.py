@@ -216,7 +216,7 @@ def test_it_agrees_with_pyfixest(cluster, weights):
         }
         data = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y, "w": some_weights(900), **codes})
         formula = "y ~ a + b | firm + year"
-        # If the clusters have the name of a set, pyfixest 0.60 may take the other set for nested.
+        # Clustered by an absorbed column's name, pyfixest 0.60 may count the wrong set as nested.
         data["copy"] = data[cluster]
         theirs = pyfixest.feols(formula, data, vcov={"CRV1": "copy"}, weights=weights)
     ours = normeq.frame.fit(data, formula, cov=Cluster(cluster), weights=weights)

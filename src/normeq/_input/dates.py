@@ -9,7 +9,7 @@ from .._backend import Array
 
 
 def has_zone(name: str, values: Array) -> bool:
-    """Whether these are objects with a time zone. A mixture of the two sorts is refused."""
+    """Whether these dates have a time zone. All or none must have one; NaT does not count."""
     found = {getattr(t, "tzinfo", None) is not None for t in values.flat if t == t}
     if len(found) > 1:
         raise TypeError(f"{name} has some dates with a time zone, and some with none.")
@@ -17,9 +17,9 @@ def has_zone(name: str, values: Array) -> bool:
 
 
 def in_numpy_times(name: str, values: Array) -> Array:
-    """Objects that are all dates or all durations in NumPy's types, and other values as they are.
+    """Convert objects to `datetime64` if all are dates, or to `timedelta64` if all are durations.
 
-    No digit is lost. Dates with a time zone are given in UTC.
+    No digit is lost, and dates with a time zone are given in UTC. Other values stay as they are.
     """
     if values.dtype != object or not values.size:
         return values

@@ -16,7 +16,7 @@ class Layout:
     target_names: tuple[str, ...] | None = static(default=None)  # Of a frame y, in its order.
     has_weights: bool = static(default=False)  # Other than a mask.
     periods: Array | None = None  # For windows with times: each row's rank among distinct times.
-    is_in_order: bool = static(default=True)  # Whether windows are those of one series, in order.
+    can_lag: bool = static(default=True)  # False for windows of a frame with `by` or `order_by`.
 
 
 @record

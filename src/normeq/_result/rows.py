@@ -110,7 +110,7 @@ def _read(
         )
     if (lag := whole_number("lag", pairing.lag, 0)) and layout.kind != "rolling":
         raise TypeError("lag= is only for the result of fit_rolling.")
-    if lag and not layout.is_in_order:
+    if lag and not layout.can_lag:
         raise TypeError(
             "These windows are in the order of a frame's rows, and only its model knows their "
             "groups and times. Pass lag= to the model, as in model.predict(data, lag=1)."

@@ -11,7 +11,7 @@ from .._backend import Array
 from ._columns import nearest
 
 _MARK = re.compile(r"__name(\d+)__")
-_PRODUCT = re.compile(r"__name\d+__(\s*:\s*__name\d+__)+")
+_INTERACTION = re.compile(r"__name\d+__(\s*:\s*__name\d+__)+")
 _EXPONENT = re.compile(r"(?<![\w.])(\d+\.?\d*|\.\d+)[eE][-+]?\d+")  # Formulaic cannot read these.
 _SIGNED = re.compile(r"([-+*/=])((?:\s*[-+])+)")  # Nor a sign that follows an operator.
 _UNREADABLE = FormulaicError, ArithmeticError, LookupError, RuntimeError, SyntaxError, ValueError
@@ -33,12 +33,11 @@ def read_hypothesis(
     for equation in _equations(_marked(",".join(parts), names)):
         used = list(dict.fromkeys(match[0] for match in _MARK.finditer(equation)))
         own = [columns[names[int(mark[6:-2])]] for mark in used]
-        text = _MARK.sub(lambda match: names[int(match[1])], equation).strip()
+        text = _unmarked(equation, names).strip()
         if not used:
             raise ValueError(f'{text!r} must name some terms, as "a = 2 * b" does.')
-        if product := _PRODUCT.search(equation):
-            name = _MARK.sub(lambda match: names[int(match[1])], product[0])
-            raise ValueError(f"The model has no term {name!r}.{nearest(name, names)}")
+        if interaction := _INTERACTION.search(equation):
+            raise _no_such_term(_unmarked(interaction[0], names), names)
         if not all(own):
             raise ValueError(f"{text!r} names a factor that has one level, and so no columns.")
         if len(used) > 1 and any(len(each) != 1 for each in own):
@@ -74,8 +73,16 @@ def _marked(text: str, names: list[str]) -> str:
     marked = _EXPONENT.sub(lambda match: np.format_float_positional(float(match[0])), marked)
     for word in _WORD.findall(marked):
         if not _MARK.fullmatch(word):
-            raise ValueError(f"The model has no term {word!r}.{nearest(word, names)}")
+            raise _no_such_term(word, names)
     return marked
+
+
+def _unmarked(text: str, names: list[str]) -> str:
+    return _MARK.sub(lambda match: names[int(match[1])], text)
+
+
+def _no_such_term(name: str, names: list[str]) -> ValueError:
+    return ValueError(f"The model has no term {name!r}.{nearest(name, names)}")
 
 
 def _equations(text: str) -> Iterator[str]:

@@ -90,9 +90,10 @@ class Keys:
         return spread(fitted.searchsorted(new).take(places) if len(new) else places, known)
 
     def _distinct(self, data: Columns, name: Hashable, rows: Array) -> tuple[Array, Array]:
-        """`Columns.distinct`, for values of the kind that the column had when it was first read.
+        """`Columns.distinct`, with times in NumPy's types.
 
-        pandas would compare other kinds too: it parses text as dates, and guesses their format.
+        The first frame fixes the column's kind of value, and a later one with another kind is
+        refused. pandas would compare them all the same, even by guessing the format of text.
         """
         places, values = data.distinct(name, rows)
         kind = _KINDS.get(pd.api.types.infer_dtype(values))

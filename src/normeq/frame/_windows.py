@@ -27,8 +27,8 @@ class Windows:
             window = None
         self.order: Array | None = None  # The rows by group and time, unless they are so already.
         self.is_keyed, series, time = np.ones(table.length, bool), None, None
-        self.has_keys = bool(groups.names) or order_by is not None
-        if self.has_keys:
+        self.is_plain_series = not groups.names and order_by is None
+        if not self.is_plain_series:
             rank = ranks(table, order_by)
             self.is_keyed = (rank >= 0) & (groups.codes >= 0)
             group = np.where(self.is_keyed, groups.codes, groups.count)
@@ -46,7 +46,7 @@ class Windows:
         options = options._replace(weights=weights, cov=keyed(options.cov, keys))
         fit, is_due = rolling_fit(X, y, self.timing, min_obs, options)
         fitted = fitted_of(fit)
-        layout = replace(layout_of(fit), periods=None, is_in_order=not self.has_keys)
+        layout = replace(layout_of(fit), periods=None, can_lag=self.is_plain_series)
         due = fitted.solution.status[is_due.ravel() & self._sorted(self.is_keyed)]
         if self.order is not None:
             fitted = _unsorted(fitted, self.order)
